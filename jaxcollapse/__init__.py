@@ -1,0 +1,8 @@
+"""A fast, batched simulator of model collapse.
+
+Names are imported on first use, so that the command line starts without JAX.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""Linear regression. Every form tracks ŵ − w*, so a large w* costs no precision."""

@@ -1,0 +1,107 @@
+"""Forms that hold each seed's X: for the `labels` method, any Σ, tables and subsampling."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcollapse.form import Form
+from jaxcollapse.lanes import materialise, per_seed, total
+from jaxcollapse.linalg import Matrix, Vector, inner, solve, transpose
+from jaxcollapse.models.labelled import Labelled, by_row
+from jaxcollapse.models.linear.problems import Estimator, Observed, Problem, Synthetic
+from jaxcollapse.random import Stream
+
+
+class _World(NamedTuple):
+    problem: Problem
+    operator: Matrix
+    offset: Vector
+
+
+class _Fixed(Form):
+    source: Synthetic | Observed
+    estimator: Estimator
+
+    def labels(self, problem: Problem, noise: Vector, fit: Vector | None) -> Vector:
+        """Labels less X·w*: from a fit, or from the truth if there is none."""
+        if fit is not None:
+            return total(transpose(problem.x), fit[:, None]) + problem.noise_std * noise
+        return problem.noise_std * noise if problem.residuals is None else problem.residuals
+
+
+class Labels(_Fixed):
+    """X is reused, so a batch is its vector of labels, and a pool is their average.
+
+    With `compress`, labels are drawn only along X's column space, where all that matters lies.
+    """
+
+    compress: bool
+    height: int
+    """The number of rows of X, after any compression."""
+
+    def world(self, stream: Stream) -> _World:
+        problem = self.source.draw(stream, self.compress)
+        root = self.source.samples**-0.5
+        rank = self.source.rank(self.source.samples)
+        operator, offset = per_seed(lambda x, truth: self.estimator.operator(x, truth, rank))(
+            root * problem.x, problem.truth
+        )
+        return _World(problem, root * transpose(operator), offset)
+
+    def noise(self, stream: Stream) -> list[tuple[Vector, Stream]]:
+        return [(stream.normal(self.height), stream)]
+
+    def real(self, world: _World, noise: tuple[Vector, Stream], fit: Vector | None) -> Vector:
+        return self.labels(world.problem, noise[0], None)
+
+    def sample(
+        self, world: _World, noise: tuple[Vector, Stream], fit: Vector, size: Array | None
+    ) -> Vector:
+        errors, stream = noise
+        if size is not None and self.compress:
+            errors = errors * lax.rsqrt(size)
+        elif size is not None:
+
+            def one_more_stack(index: Array, errors: Vector) -> Vector:
+                return errors + stream.repeat(index).normal(self.height)
+
+            errors = lax.fori_loop(1, size.astype(jnp.int32), one_more_stack, errors) / size
+        return self.labels(world.problem, errors, fit)
+
+    def fit(self, world: _World, pooled: Vector, memory: None, stream: Stream) -> Vector:
+        return materialise(total(world.operator, pooled[:, None]) + world.offset)
+
+    def score(self, world: _World, fit: Vector) -> dict[str, Array]:
+        return self.source.score(world.problem, fit)
+
+
+class LabelledRows(_Fixed):
+    """A row is a label and the number of the row of X that it belongs to."""
+
+    rows = True
+
+    @property
+    def effort(self) -> float:
+        return 30
+
+    def world(self, stream: Stream) -> Problem:
+        return self.source.draw(stream, compress=False)
+
+    def real(self, world: Problem, noise: Stream, fit: Vector | None) -> Labelled:
+        return self.sample(world, noise, None, None)
+
+    def sample(self, world: Problem, noise: Stream, fit: Any, size: None | Array) -> Labelled:
+        return Labelled.of(self.labels(world, noise.normal(self.source.samples), fit))
+
+    def fit(self, world: Problem, pooled: Any, memory: None, stream: Stream) -> Vector:
+        weights, labels = by_row(*pooled, self.source.samples)
+        root = jnp.sqrt(weights)
+        x, y = materialise((root[:, None] * world.x, root * labels))
+        if self.estimator.full_rank and self.estimator.ridge is None:
+            return solve(inner(x, x), inner(x, y[:, None]))[:, 0]
+        rank = self.source.rank(jnp.count_nonzero(weights, axis=0))
+        return per_seed(self.estimator.solve)(x, y, world.truth, rank)
+
+    def score(self, world: Problem, fit: Vector) -> dict[str, Array]:
+        return self.source.score(world, fit)

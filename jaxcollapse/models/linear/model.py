@@ -1,0 +1,224 @@
+"""The paper's model, and the choice of the cheapest form that is exact for each variant."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from jaxcollapse import theory
+from jaxcollapse.form import Form
+from jaxcollapse.models.base import Exact, Model
+from jaxcollapse.models.linear.fixed import LabelledRows, Labels
+from jaxcollapse.models.linear.fresh import FreshRows, NormalEquations
+from jaxcollapse.models.linear.problems import Estimator, Observed, Synthetic
+from jaxcollapse.models.linear.spectral import LeastSquares, Ridge
+from jaxcollapse.models.table import Data, TableModel
+from jaxcollapse.parameters import (
+    finite_array,
+    is_zero,
+    numbers_or_power,
+    one_of,
+    option,
+    optional,
+    power_law,
+    real,
+    whole,
+)
+from jaxcollapse.regimes import Regime
+
+_VARIANCE = real(1e-20, 1e20, or_zero=True)
+_METHOD = one_of("statistics", "labels")
+_METHOD_HELP = "statistics draws sufficient statistics; labels draws X and every label."
+_WIDEST_SPECTRUM = 1e10
+
+
+class LinearRegression(Model):
+    """Linear regression on Gaussian covariates. `test_error` is (ŵ − w*)ᵀΣ(ŵ − w*).
+
+    >>> LinearRegression(dim=2.5)
+    Traceback (most recent call last):
+    ValueError: dim must be a whole number from 1 to 100,000, got 2.5
+    """
+
+    metrics = ("test_error",)
+
+    dim: int = option(10, whole(1, 100_000), "The number of features, d.")
+    samples: int = option(100, whole(1, 10**12), "The number of samples in a batch, T.")
+    noise_var: float = option(1.0, _VARIANCE, "The variance of label noise, σ².")
+    method: str = option("statistics", _METHOD, _METHOD_HELP)
+    ridge: float = option(
+        0.0, real(1e-10, 1e10, or_zero=True), "λ in mean squared error + λ‖w‖²; 0 is least squares."
+    )
+    covariates: str = option(
+        "fixed", one_of("fixed", "fresh"), "Whether X is reused, or redrawn every round."
+    )
+    spectrum: Any = option(
+        None,
+        optional(numbers_or_power("power")),
+        "The eigenvalues of Σ, space-separated, or power:α for 1, 2^−α, …. All 1 by default.",
+    )
+    weights: Any = option(
+        None, optional(finite_array), "w*, space-separated. By default uniform on the unit sphere."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, values in ("spectrum", self.spectrum), ("weights", self.weights):
+            if isinstance(values, np.ndarray) and len(values) != self.dim:
+                raise ValueError(f"{name} must list dim={self.dim} numbers, got {len(values)}")
+        if self.spectrum is not None:
+            least, most = self.eigenvalues.min(), self.eigenvalues.max()
+            if not 0 < most <= least * _WIDEST_SPECTRUM:
+                raise ValueError(
+                    f"spectrum must be positive and span a ratio of at most {_WIDEST_SPECTRUM:g}, "
+                    f"got {least:g} to {most:g}"
+                )
+
+    @staticmethod
+    def from_data(X: Any, y: Any, test: Any = None, **options: Any) -> "TableRegression":
+        """The chain on your own table. `test=(X, y)` fixes the split; see `TableRegression`."""
+        return TableRegression(Data(X, y, test), **options)
+
+    @property
+    def eigenvalues(self) -> np.ndarray:
+        return power_law(self.spectrum, self.dim)
+
+    def form(self, regime: Regime, rounds: int) -> Form:
+        dim, samples, noise_std = self.dim, self.samples, self.noise_var**0.5
+        ridge = None if is_zero(self.ridge) else self.ridge
+        statistics = self.method == "statistics" and not regime.needs_rows
+        fixed = self.covariates == "fixed"
+
+        if fixed and statistics and (self.spectrum is None or self._ordinary):
+            norm = 1.0 if self.weights is None else float(np.linalg.norm(self.weights))
+            shape = min(dim, samples), float(max(dim, samples)), max(dim - samples, 0)
+            if ridge is None:
+                return LeastSquares(*shape, noise_std, norm)
+            return Ridge(*shape, noise_std, norm, samples * ridge)
+
+        scale = np.sqrt(self.eigenvalues)
+        penalty = 1 / scale
+        source = Synthetic(dim, samples, noise_std, scale, self.weights)
+        if fixed and regime.needs_rows:
+            tall = _well_conditioned(_distinct_rows(samples), dim)
+            return LabelledRows(source, Estimator(ridge, penalty, tall))
+        estimator = Estimator(ridge, penalty, samples >= dim)
+        if fixed:
+            return Labels(source, estimator, statistics, min(dim, samples) if statistics else samples)
+        damped = isinstance(ridge, float) and ridge >= 0.01 * self.eigenvalues.max()
+        if statistics and (damped or _well_conditioned(samples, dim)):
+            return NormalEquations(source, estimator)
+        return FreshRows(source, estimator)
+
+    def theory(self, regime: Regime, rounds: int) -> dict[str, Exact]:
+        return {"test_error": self._exact(regime, rounds)}
+
+    @property
+    def _ordinary(self) -> bool:
+        """Whether this is plain least squares, whose error depends on neither Σ nor w*."""
+        return is_zero(self.ridge) and self.samples >= self.dim
+
+    def _exact(self, regime: Regime, rounds: int) -> Exact:
+        dim, samples = self.dim, self.samples
+        if self.ridge > 0:
+            return Exact()
+        if self.noise_var == 0 and self._ordinary and not regime.needs_rows:
+            return Exact(0.0, 0.0)
+
+        mean, std = 0.0, 0.0
+        if self.noise_var > 0:
+            moments = theory.ratio_moments(min(dim, samples), abs(samples - dim) + 1)
+            mean, std = self.noise_var * np.array(moments)
+        if math.isinf(mean):
+            return Exact(np.inf, np.inf)
+        if self.covariates == "fresh":
+            return self._exact_fresh(regime, rounds, mean)
+        if regime.needs_rows:
+            # Repeated rows can leave a subsample nearly square, where the tails are heaviest.
+            heavy = self.noise_var > 0 and _distinct_rows(samples) <= dim + 3 <= samples + 6
+            return Exact(std=np.inf if heavy else np.nan)
+
+        growth = theory.growth(regime, rounds)
+        if self._ordinary:
+            return Exact(mean * growth, std * growth)
+        bias = (1 - samples / dim) * self._truth_square
+        return Exact(bias + mean * growth, np.inf if math.isinf(std) else np.nan)
+
+    def _exact_fresh(self, regime: Regime, rounds: int, first: float) -> Exact:
+        dim, samples = self.dim, self.samples
+        # An infinite variance is inherited from the first pool that is nearly square.
+        square = np.abs(samples * theory.pooled_batches(regime, rounds) - dim) <= 3
+        heavy = np.maximum.accumulate(square) & (self.noise_var > 0)
+        std = np.where(heavy, np.inf, np.nan)
+        if self._ordinary:
+            error = theory.fresh_covariate_error(regime, rounds, dim, samples)
+            return Exact(self.noise_var * error, std)
+        if not regime.newest_only or regime.sizes is not None:
+            return Exact(std=std)
+        # Each round projects the fit on a new row space, which keeps T/d of it.
+        kept = samples / dim
+        limit = self._truth_square + first / (1 - kept)
+        return Exact((1 - kept ** np.arange(1, rounds + 1)) * limit, std)
+
+    @property
+    def _truth_square(self) -> float:
+        """‖w*‖², or NaN if Σ is not the identity, as the minimum-norm formulas assume."""
+        if self.spectrum is not None:
+            return np.nan
+        return 1.0 if self.weights is None else float(self.weights @ self.weights)
+
+
+class TableRegression(TableModel):
+    """Linear regression with an intercept on a table. `test_loss` is held-out squared error."""
+
+    metrics = ("test_loss",)
+
+    noise_var: float | None = option(
+        None, optional(_VARIANCE), "The variance of label noise; by default the residual variance."
+    )
+    method: str = option("statistics", _METHOD, _METHOD_HELP)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        weights = self.data.whitened[0].shape[1]
+        if self.train <= weights and (is_zero(self.ridge) or self.noise_var is None):
+            raise ValueError(
+                f"{self.train} training rows cannot determine {weights} weights and a residual "
+                "variance; give both ridge and noise_var, or use more rows"
+            )
+
+    def form(self, regime: Regime, rounds: int) -> Form:
+        reference, residuals, scale = _residuals(self.data)
+        table = self.table(residuals, regime)
+        noise_std = None if self.noise_var is None else self.noise_var**0.5 / scale
+        source = Observed(table, reference, scale, noise_std)
+        if is_zero(self.ridge):
+            estimator = Estimator(None, np.ones(len(reference)), False)
+        else:
+            estimator = Estimator(self.ridge, table.penalty, False)
+        if regime.needs_rows:
+            return LabelledRows(source, estimator)
+        compress = self.method == "statistics"
+        height = min(self.train, len(reference) + 1) if compress else self.train
+        return Labels(source, estimator, compress, height)
+
+
+@lru_cache(maxsize=8)
+def _residuals(data: Data) -> tuple[np.ndarray, np.ndarray, float]:
+    """Labels as unit-sized residuals from a float64 fit, so that float32 has nothing to cancel."""
+    design = data.whitened[0]
+    reference = np.linalg.lstsq(design[: data.given_train], data.labels[: data.given_train])[0]
+    residuals = data.labels - design @ reference
+    scale = float(residuals.std()) or 1.0
+    return reference / scale, residuals / scale, scale
+
+
+def _distinct_rows(samples: int) -> float:
+    """A bound, six standard deviations low, on the distinct rows of X in a subsample."""
+    return max(1, (1 - math.exp(-1)) * samples - 1.9 * math.sqrt(samples))
+
+
+def _well_conditioned(rows: float, dim: int) -> bool:
+    """Whether float32 can solve the normal equations of so many Gaussian rows."""
+    return rows >= 1.25 * dim + 8

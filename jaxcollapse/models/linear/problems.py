@@ -1,0 +1,140 @@
+"""Regression problems with explicit design matrices, and the estimator that solves them.
+
+All of it is in whitened coordinates, where the covariates have unit covariance.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
+
+from jaxcollapse.distributions import wishart_factor
+from jaxcollapse.lanes import per_seed, total
+from jaxcollapse.linalg import Matrix, Vector, transpose
+from jaxcollapse.models.table import Table
+from jaxcollapse.parameters import Record
+from jaxcollapse.random import Stream
+
+
+class Estimator(Record):
+    """Ridge, or least squares of minimum norm, for one seed."""
+
+    ridge: float | None
+    penalty: Any
+    """The norm that is penalised or minimised is ‖penalty · weights‖."""
+    full_rank: bool
+
+    def operator(self, x: Array, truth: Array, rank: Any) -> tuple[Array, Array]:
+        """(M, offset) such that ŵ − w* = M(y − Xw*) + offset, for rows scaled by √weight.
+
+        It factors X and never XᵀX, whose conditioning float32 cannot hold near T = d.
+        """
+        if self.ridge is not None:
+            prior = jnp.sqrt(self.ridge) * self.penalty
+            both = _left_inverse(jnp.concatenate([x, jnp.diag(prior)]))
+            return both[:, : len(x)], -both[:, len(x) :] @ (prior * truth)
+        if self.full_rank:
+            return _left_inverse(x), jnp.zeros_like(truth)
+
+        left, inverse, right = _pseudo_inverse(x / self.penalty, rank)
+        seen = right.T @ ((inverse > 0) * (right @ (truth * self.penalty))) / self.penalty
+        offset = jnp.where((inverse > 0).sum() < len(truth), seen - truth, 0)
+        return (right.T * inverse / self.penalty[:, None]) @ left.T, offset
+
+    def solve(self, x: Array, y: Array, truth: Array, rank: Any) -> Array:
+        matrix, offset = self.operator(x, truth, rank)
+        return matrix @ y + offset
+
+
+def _left_inverse(x: Array) -> Array:
+    q, r = jnp.linalg.qr(x)
+    return solve_triangular(r, q.T)
+
+
+def _pseudo_inverse(x: Array, rank: Any) -> tuple[Array, Array, Array]:
+    """The SVD with its values inverted. Without a known rank, rounding noise marks the end."""
+    left, values, right = jnp.linalg.svd(lax.stop_gradient(x), full_matrices=False)
+    if rank is None:
+        rank = (values > 100 * jnp.finfo(x.dtype).eps * values[0]).sum()
+    return left, jnp.where(jnp.arange(len(values)) < rank, 1 / values, 0), right
+
+
+class Problem(NamedTuple):
+    x: Matrix
+    truth: Vector
+    noise_std: Any
+    residuals: Vector | None = None
+    """The real labels less X·truth, where they are given and not drawn."""
+    test: Matrix | None = None
+
+
+class Synthetic(Record):
+    """The paper's problem: Gaussian covariates and a linear truth."""
+
+    dim: int
+    samples: int
+    noise_std: float
+    scale: Any
+    """The square roots of Σ's eigenvalues."""
+    weights: Any
+
+    def truth(self, stream: Stream) -> Vector:
+        direction = stream.fork("truth").normal(self.dim)
+        if self.weights is None:
+            return self.scale[:, None] * direction * lax.rsqrt(total(direction, direction))
+        return jnp.broadcast_to((self.scale * self.weights)[:, None], direction.shape)
+
+    def draw(self, stream: Stream, compress: bool) -> Problem:
+        """With `compress`, X is replaced by its triangular factor, which has the same XᵀX."""
+        design = stream.fork("design")
+        if compress and self.samples > self.dim:
+            x = wishart_factor(design, float(self.samples), self.dim)
+        else:
+            x = design.normal(self.samples, self.dim)
+        return Problem(x, self.truth(stream), self.noise_std)
+
+    def rank(self, distinct_rows: Any) -> Any:
+        return jnp.minimum(distinct_rows, self.dim)
+
+    def score(self, problem: Problem, fit: Vector) -> dict[str, Array]:
+        return {"test_error": total(fit, fit)}
+
+
+class Observed(Record):
+    """A user's table. Its labels are residuals from `reference`, in units of `label_scale`."""
+
+    table: Table
+    reference: Any
+    label_scale: float
+    noise_std: float | None
+
+    @property
+    def samples(self) -> int:
+        return self.table.train
+
+    def draw(self, stream: Stream, compress: bool) -> Problem:
+        def factor(x: Array, y: Array) -> Array:
+            return jnp.linalg.qr(jnp.column_stack([x, y]), mode="r")
+
+        def residual_std(x: Array, y: Array) -> Array:
+            left, inverse, _ = _pseudo_inverse(x, None)
+            residuals = y - left @ ((inverse > 0) * (y @ left))
+            return jnp.sqrt(residuals @ residuals / (self.samples - (inverse > 0).sum()))
+
+        train, test = self.table.split(stream)
+        small = per_seed(factor)(*train)
+        x, y = (small[:, :-1], small[:, -1]) if compress else train
+        std = self.noise_std
+        if std is None:
+            std = per_seed(residual_std)(small[:, :-1], small[:, -1])
+        truth = jnp.broadcast_to(self.reference[:, None], x.shape[1:])
+        return Problem(x, truth, std, y, transpose(per_seed(factor)(*test)) / len(test.y) ** 0.5)
+
+    def rank(self, distinct_rows: Any) -> None:
+        return None
+
+    def score(self, problem: Problem, fit: Vector) -> dict[str, Array]:
+        assert problem.test is not None
+        misses = total(problem.test[:-1], fit[:, None]) - problem.test[-1]
+        return {"test_loss": self.label_scale**2 * total(misses, misses)}

@@ -1,0 +1,245 @@
+"""Logistic regression on fixed covariates, relabelled by its own coin flips."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcollapse.distributions import binomial
+from jaxcollapse.form import Form
+from jaxcollapse.lanes import column, fold, materialise, total
+from jaxcollapse.linalg import Matrix, Vector, identity, inner, solve, transpose
+from jaxcollapse.models.base import Model
+from jaxcollapse.models.labelled import Labelled, by_row
+from jaxcollapse.models.table import Data, Rows, Table, TableModel
+from jaxcollapse.parameters import Record, option, real, whole
+from jaxcollapse.random import Stream
+from jaxcollapse.regimes import Regime
+
+_MOST_STEPS = 100
+_TOLERANCE = 1e-7
+"""Newton's method stops once a step would gain less than about this much log loss."""
+
+
+class LogisticRegression(Model):
+    """Logistic regression on Gaussian covariates.
+
+    `separated` is 1 where a plane separates the pool's labels, so that no best fit exists. The
+    fit is then the one at which Newton's method stops gaining.
+    """
+
+    metrics = ("weight_error", "test_loss", "separated")
+
+    dim: int = option(5, whole(1, 10_000), "The number of features.")
+    samples: int = option(200, whole(1, 10**8), "The number of samples in a batch.")
+    signal: float = option(1.0, real(0, 1000), "The length of the true weight vector.")
+    ridge: float = option(0.0, real(1e-6, 1e10, or_zero=True), "λ in mean log loss + λ‖w‖².")
+
+    @staticmethod
+    def from_data(X: Any, y: Any, test: Any = None, **options: Any) -> "TableClassifier":
+        """The chain on your own two-class table. `test=(X, y)` fixes the split."""
+        return TableClassifier(Data(X, y, test), **options)
+
+    def form(self, regime: Regime, rounds: int) -> Form:
+        kind = _LabelledRows if regime.needs_rows else _Labels
+        return kind(_Synthetic(self.dim, self.samples, self.signal), self.ridge)
+
+
+class TableClassifier(TableModel):
+    """Logistic regression with an intercept on a table. `test_loss` is held-out log loss."""
+
+    metrics = ("test_loss", "separated")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _positives(self.data)
+
+    def form(self, regime: Regime, rounds: int) -> Form:
+        kind = _LabelledRows if regime.needs_rows else _Labels
+        return kind(_Observed(self.table(_positives(self.data), regime)), self.ridge)
+
+
+@lru_cache(maxsize=8)
+def _positives(data: Data) -> np.ndarray:
+    classes = np.unique(data.labels)
+    if len(classes) != 2:
+        raise ValueError(f"y must take exactly two values, got {len(classes)}: {classes[:5]}")
+    return (data.labels == classes[1]).astype(float)
+
+
+class _World(NamedTuple):
+    x: Matrix
+    labels: Vector | None = None
+    test: Rows | None = None
+
+
+class _Synthetic(Record):
+    """By symmetry the true weights can lie along the first axis."""
+
+    dim: int
+    samples: int
+    signal: float
+
+    @property
+    def penalty(self) -> Array:
+        return jnp.ones(self.dim)
+
+    def draw(self, stream: Stream) -> _World:
+        return _World(stream.normal(self.samples, self.dim))
+
+    def real(self, world: _World, uniform: Vector) -> Vector:
+        return 1.0 * (uniform < jax.nn.sigmoid(self.signal * world.x[:, 0]))
+
+    def score(self, world: _World, weights: Vector) -> dict[str, Array]:
+        # The expected loss on new data is E softplus(ŵ·x) − ŵ·w* E σ′(w*·x), by Stein's lemma.
+        length = jnp.sqrt(total(weights, weights))
+        excess = _half_normal_mean(lambda m: jnp.log1p(jnp.exp(-m)), length)
+        slope = _half_normal_mean(lambda m: 0.5 / (1 + jnp.cosh(m)), jnp.full(1, self.signal))
+        error = weights - self.signal * (column(self.dim) == 0)
+        return {
+            "weight_error": total(error, error),
+            "test_loss": length / np.sqrt(2 * np.pi) + excess - self.signal * weights[0] * slope,
+        }
+
+
+def _half_normal_mean(decaying: Any, scale: Array) -> Array:
+    """E f(scale · |z|) by Gauss–Legendre quadrature, for an f that decays like exp(−m)."""
+    nodes, weights = np.polynomial.legendre.leggauss(32)
+    end = 30 / jnp.maximum(scale, 30 / 8)
+    z = end * (nodes[:, None] + 1) / 2
+    values = materialise(decaying(scale * z) * jnp.exp(-z * z / 2))
+    return end * total(values, jnp.asarray(weights)) / np.sqrt(2 * np.pi)
+
+
+class _Observed(Record):
+    table: Table
+
+    @property
+    def samples(self) -> int:
+        return self.table.train
+
+    @property
+    def penalty(self) -> Any:
+        return self.table.penalty
+
+    def draw(self, stream: Stream) -> _World:
+        train, test = self.table.split(stream)
+        return _World(train.x, train.y, test)
+
+    def real(self, world: _World, uniform: Vector) -> Any:
+        return world.labels
+
+    def score(self, world: _World, weights: Vector) -> dict[str, Array]:
+        assert world.test is not None
+        losses = _loss_terms(_margins(world.test.x, weights), world.test.y)[0]
+        return {"test_loss": total(materialise(losses)) / len(losses)}
+
+
+class _Fit(NamedTuple):
+    weights: Vector
+    separated: Array
+
+
+class _Labels(Form):
+    """X is reused, so a batch is the share of positive labels in each of its rows."""
+
+    source: _Synthetic | _Observed
+    ridge: float
+
+    @property
+    def effort(self) -> float:
+        return 100
+
+    def world(self, stream: Stream) -> _World:
+        return self.source.draw(stream)
+
+    def real(self, world: _World, noise: Stream, fit: _Fit | None) -> Any:
+        return self.source.real(world, noise.uniform(self.source.samples))
+
+    def sample(self, world: _World, noise: Stream, fit: _Fit, size: Array | None) -> Any:
+        chances = jax.nn.sigmoid(_margins(world.x, fit.weights))
+        if size is None:
+            return 1.0 * (noise.uniform(self.source.samples) < chances)
+        return binomial(noise, size, chances) / size
+
+    def fit(self, world: _World, pooled: Any, memory: None, stream: Stream) -> _Fit:
+        return self.newton(world.x, pooled, 1 / len(pooled))
+
+    def newton(self, x: Matrix, labels: Vector, mass: Any) -> _Fit:
+        """Minimise the log loss from 0, halving any step that makes it worse."""
+        prior = 2 * self.ridge * self.source.penalty[:, None] ** 2
+        dim, seeds = x.shape[1:]
+        eps = jnp.finfo(x.dtype).eps
+
+        def improve(search: _Search) -> _Search:
+            trial = search.weights + search.step
+            terms = _loss_terms(_margins(x, trial), labels)
+            losses, residuals, curvatures = materialise([mass * term for term in terms])
+            loss = total(losses) + total(prior * trial, trial) / 2
+            descent = total(x, residuals[:, None]) - prior * trial
+            hessian = inner(materialise(curvatures[:, None] * x), x)
+            # Damping keeps a singular Hessian solvable, and does not move the optimum.
+            damping = 10 * eps * total(curvatures) + 1e-20
+            step = solve(hessian + identity(dim) * (prior + damping), descent[:, None])[:, 0]
+            better = ~search.done & (loss <= search.loss * (1 + 1e-4))
+            return _Search(
+                weights=jnp.where(better, trial, search.weights),
+                step=jnp.where(better, step, search.step * jnp.where(search.done, 1, 0.5)),
+                loss=jnp.where(better, loss, search.loss),
+                done=search.done | (better & (total(step, descent) < _TOLERANCE)),
+                steps=search.steps + 1,
+            )
+
+        zero = jnp.zeros((dim, seeds))
+        search = lax.while_loop(
+            lambda search: ~search.done.all() & (search.steps < _MOST_STEPS),
+            improve,
+            _Search(zero, zero, jnp.full(seeds, jnp.inf), jnp.zeros(seeds, bool), 0),
+        )
+        # At a true optimum the last step is tiny. Under separation margins keep growing by about 1.
+        growth = materialise(jnp.abs(_margins(x, search.step)) * (mass > 0))
+        separated = fold(jnp.maximum, jnp.zeros(seeds), growth) > 0.1
+        return _Fit(search.weights + search.step, 1.0 * (separated | ~search.done))
+
+    def score(self, world: _World, fit: _Fit) -> dict[str, Array]:
+        return {**self.source.score(world, fit.weights), "separated": fit.separated}
+
+
+class _LabelledRows(_Labels):
+    """A row is a label and the number of the row of X that it belongs to."""
+
+    rows = True
+
+    def real(self, world: _World, noise: Stream, fit: _Fit | None) -> Labelled:
+        return Labelled.of(super().real(world, noise, fit))
+
+    def sample(self, world: _World, noise: Stream, fit: _Fit, size: Array | None) -> Labelled:
+        return Labelled.of(super().sample(world, noise, fit, size))
+
+    def fit(self, world: _World, pooled: Any, memory: None, stream: Stream) -> _Fit:
+        mass, labels = by_row(*pooled, self.source.samples)
+        return self.newton(world.x, labels, mass)
+
+
+class _Search(NamedTuple):
+    weights: Vector
+    step: Vector
+    loss: Array
+    done: Array
+    steps: Any
+
+
+def _margins(x: Matrix, weights: Vector) -> Vector:
+    return total(transpose(x), weights[:, None])
+
+
+def _loss_terms(margins: Vector, labels: Vector) -> tuple[Vector, Vector, Vector]:
+    """Each row's log loss, residual and curvature, all accurate at large margins."""
+    odds = materialise(jnp.exp(-jnp.abs(margins)))
+    unlikely = odds / (1 + odds)
+    against = jnp.where(margins > 0, 1 - labels, labels)
+    residuals = jnp.where(margins > 0, unlikely - against, against - unlikely)
+    return jnp.log1p(odds) + against * jnp.abs(margins), residuals, unlikely * (1 - unlikely)

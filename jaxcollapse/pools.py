@@ -1,0 +1,115 @@
+"""A regime put to work: on sufficient statistics, or on stored rows."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcollapse.distributions import without_replacement
+from jaxcollapse.parameters import Record
+from jaxcollapse.random import Stream
+from jaxcollapse.regimes import Regime, mix
+
+Draw = Callable[[Any, Array | None], Any]
+"""Samples a batch from the current fit, given noise and a size."""
+
+
+class Pool(Record):
+    """Pools statistics: the regime's filter acts on the batches themselves."""
+
+    regime: Regime
+    grows: bool
+
+    def start(self, real: Any) -> Any:
+        return self.regime.start(real)
+
+    def add(self, state: Any, draw: Draw, noise: Any, size: Array, fresh: Any) -> Any:
+        return self._filter(state, draw(noise, size if self.grows else None), size, fresh)
+
+    def read(self, state: Any, stream: Stream) -> Any:
+        return self.regime.read(state)
+
+    def _filter(self, state: Any, batch: Array, size: Array, fresh: Array | None) -> Any:
+        if fresh is not None:
+            batch = mix(batch, fresh, self.regime.fresh_share)
+        return self.regime.add(state, batch, size if self.grows else 1.0)
+
+
+class Store(NamedTuple):
+    rows: Any
+    """Arrays of shape (slots · stacks, samples, …, seeds)."""
+    sizes: Array
+    """How many of each slot's stacks are filled."""
+    markers: Any
+    batches: Array
+
+
+class RowPool(Pool):
+    """Pools rows: batches go to slots, and the filter acts on one-hot markers of the slots."""
+
+    ring: int
+    """Slots for the latest batches. One more follows if the regime weighs real data."""
+    stacks: int
+    """The largest batch, in units of the real one."""
+
+    @property
+    def slots(self) -> int:
+        return self.ring + self.regime.adds_real
+
+    def start(self, real: Any) -> Store:
+        # Empty slots hold real rows at weight 0, so that no fit meets made-up values.
+        copies = self.slots * self.stacks
+        rows = jax.tree.map(lambda x: jnp.broadcast_to(x, (copies, *x.shape)), real)
+        marker = jax.nn.one_hot(self.ring if self.slots > self.ring else 0, self.slots)
+        return Store(rows, jnp.ones(self.slots), self.regime.start(marker), jnp.int32(1))
+
+    def add(self, state: Store, draw: Draw, noise: Stream, size: Array, fresh: Any) -> Store:
+        slot = state.batches % self.ring
+
+        def write(rows: Any, place: Any, new: Any) -> Any:
+            return jax.tree.map(lambda old, x: old.at[place].set(x), rows, new)
+
+        def stack(index: Any, rows: Any) -> Any:
+            return write(rows, slot * self.stacks + index, draw(noise.repeat(index), None))
+
+        if self.grows:
+            rows = lax.fori_loop(0, size.astype(jnp.int32), stack, state.rows)
+        else:
+            rows = stack(0, state.rows)
+        if fresh is not None:
+            rows = write(rows, self.ring * self.stacks, fresh)
+            fresh = jax.nn.one_hot(self.ring, self.slots)
+        markers = self._filter(state.markers, jax.nn.one_hot(slot, self.slots), size, fresh)
+        return Store(rows, state.sizes.at[slot].set(size), markers, state.batches + 1)
+
+    def read(self, state: Store, stream: Stream) -> tuple[Any, Array]:
+        """The rows, and their weights, which sum to 1 and are the same for every seed."""
+        samples = jax.tree.leaves(state.rows)[0].shape[1]
+        rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), state.rows)
+        filled = jnp.arange(self.stacks) < state.sizes[:, None]
+        shares = (filled * (self.regime.read(state.markers) / state.sizes)[:, None]).ravel()
+        if not self.regime.needs_rows:
+            return rows, jnp.repeat(shares / samples, samples)
+
+        used = jnp.flatnonzero(shares, size=len(shares))
+        population = samples * jnp.count_nonzero(shares)
+        picks = without_replacement(stream.fork("subsample"), population, samples)
+        places = used[picks // samples] * samples + picks % samples if self.grows else picks
+
+        def gather(x: Array) -> Array:
+            index = jnp.expand_dims(places, tuple(range(1, x.ndim - 1)))
+            return jnp.take_along_axis(x, index, axis=0, mode="promise_in_bounds")
+
+        return jax.tree.map(gather, rows), jnp.full(samples, 1 / samples)
+
+
+def pool_for(regime: Regime, rounds: int, rows: bool) -> Pool:
+    """The pool that applies `regime`. Its schedule reaches the loop as data, not as code."""
+    grows = regime.sizes is not None
+    bare = regime.replace(sizes=None) if grows else regime
+    if not rows:
+        return Pool(bare, grows)
+    ring = min(regime.recent or rounds, rounds)
+    return RowPool(bare, grows, ring, int(regime.batch_sizes(rounds).max()))

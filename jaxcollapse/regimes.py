@@ -1,0 +1,273 @@
+"""Data policies. A regime is a linear filter over the stream of batches.
+
+It takes one array a round and returns a weighted average of those it has seen. It knows nothing
+of models: fed sufficient statistics it pools them, fed one-hot markers it weights stored rows,
+and differentiated it gives the exact theory curve.
+"""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxcollapse.lanes import materialise, total
+from jaxcollapse.parameters import Record, option, parse_number, real, unknown, whole
+
+LARGEST_BATCH = 10**9
+
+
+def mix(old: Array, new: Array, share: Any) -> Array:
+    """`share` of the new and the rest of the old. Rounding cannot make this form drift."""
+    return old + share * (new - old)
+
+
+class Regime(Record):
+    """Subclass this with `start`, `add` and `read`; fields become parameters that can be swept.
+
+    `sizes` is a batch-size schedule: a function from the round n ≥ 2 to that round's batch
+    size, as a whole multiple of the model's `samples`.
+
+    >>> Accumulate(sizes=Power(2)).name
+    'accumulate@n^2'
+    """
+
+    sizes: Callable[[int], int] | None = dataclasses.field(default=None, kw_only=True)
+
+    keeps_real: ClassVar[bool] = False
+    """Whether round 1's batch is weighed as well as the `recent` ones."""
+
+    needs_rows: ClassVar[bool] = False
+    """Whether the policy acts on single rows, which sufficient statistics have lost."""
+
+    def start(self, real: Array) -> Any:
+        """The pool that holds round 1's batch."""
+        return real
+
+    def add(self, pool: Any, batch: Array, size: Any) -> Any:
+        """The pool after one more batch, which is `size` times as large as the real one."""
+        raise NotImplementedError(f"{type(self).__name__} must define add(pool, batch, size)")
+
+    def read(self, pool: Any) -> Array:
+        """The weighted average to fit on."""
+        return pool
+
+    @property
+    def recent(self) -> int | None:
+        """How many of the latest batches can carry weight; None for all. It bounds stored rows."""
+        return None
+
+    @property
+    def fresh_share(self) -> float | None:
+        """The share of each batch that is drawn anew from the truth, if any."""
+        return None
+
+    @property
+    def adds_real(self) -> bool:
+        """Whether a real batch, old or new, is weighed beside the `recent` ones."""
+        return self.keeps_real or self.fresh_share is not None
+
+    @property
+    def newest_only(self) -> bool:
+        """Whether each fit sees the newest synthetic batch and nothing else."""
+        return self.recent == 1 and not self.adds_real
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "sizes"}
+
+    @property
+    def name(self) -> str:
+        return self.label()
+
+    def label(self, swept: Collection[str] = ()) -> str:
+        """The name, less the values of the parameters that a grid sweeps."""
+        values = [value for name, value in self.parameters.items() if name not in swept]
+        texts = [f"{value:.15g}" if isinstance(value, float) else str(value) for value in values]
+        label = ":".join([_kind(type(self)), *texts])
+        if self.sizes is not None:
+            label += "@" + getattr(self.sizes, "__name__", "schedule").strip("<>")
+        return "replace-multiple" if label == "replace@n" else label
+
+    def batch_sizes(self, rounds: int) -> np.ndarray:
+        """The size of every round's batch, in units of the real one."""
+        sizes = np.ones(rounds)
+        if isinstance(self.sizes, Power):
+            sizes[1:] = self.sizes(np.arange(2.0, rounds + 1))
+        elif self.sizes is not None:
+            check = whole(1, LARGEST_BATCH)
+            sizes[1:] = [check(f"sizes({n})", self.sizes(n)) for n in range(2, rounds + 1)]
+        whole(1, LARGEST_BATCH)(f"the largest batch size of {self.name}", sizes.max())
+        return sizes
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.sizes is not None and not callable(self.sizes):
+            raise TypeError(f"sizes must be a function such as lambda n: n, got {self.sizes!r}")
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((type(self), frozenset(vars(self).items())))
+
+
+class Replace(Regime):
+    """Fit on the newest batch alone."""
+
+    recent = 1
+
+    def add(self, pool: Array, batch: Array, size: Any) -> Array:
+        return batch
+
+
+class Accumulate(Regime):
+    """Fit on every batch so far."""
+
+    def start(self, real: Array) -> tuple[Array, Array]:
+        return real, jnp.ones(())
+
+    def add(self, pool: tuple[Array, Array], batch: Array, size: Any) -> tuple[Array, Array]:
+        mean, weight = pool
+        return mix(mean, batch, size / (weight + size)), weight + size
+
+    def read(self, pool: tuple[Array, Array]) -> Array:
+        return pool[0]
+
+
+class Decay(Accumulate):
+    """Fit on every batch, weighted by `rate` to the power of its age."""
+
+    rate: float = option(0.9, real(0, 1), "The weight that a batch keeps each round.")
+
+    def add(self, pool: tuple[Array, Array], batch: Array, size: Any) -> tuple[Array, Array]:
+        mean, weight = pool
+        return super().add((mean, self.rate * weight), batch, size)
+
+
+class Subsample(Accumulate):
+    """Fit on `samples` rows drawn without replacement from every batch so far."""
+
+    needs_rows = True
+
+
+class Window(Regime):
+    """Fit on the last `length` batches."""
+
+    length: int = option(5, whole(1, 1000), "How many batches a window holds.")
+
+    @property
+    def recent(self) -> int:
+        return self.length
+
+    def start(self, real: Array) -> "_Ring":
+        ring = jnp.zeros((self.length, *real.shape))
+        return self.add(_Ring(ring, jnp.zeros(self.length), jnp.int32(0)), real, 1)
+
+    def add(self, pool: "_Ring", batch: Array, size: Any) -> "_Ring":
+        sums, sizes, slot = pool
+        newest = materialise(size * batch)
+        return _Ring(sums.at[slot].set(newest), sizes.at[slot].set(size), (slot + 1) % self.length)
+
+    def read(self, pool: "_Ring") -> Array:
+        # Summed afresh: a running sum would drift, and leave traces of what has dropped out.
+        return total(pool.sums) / materialise(pool.sizes.sum())
+
+
+class _Ring(NamedTuple):
+    sums: Array
+    sizes: Array
+    next_slot: Array
+
+
+class KeepReal(Regime):
+    """Fit on the original real batch at weight `share`, and the newest batch at the rest."""
+
+    share: float = option(0.1, real(0, 1), "The weight of real data.")
+
+    recent = 1
+    keeps_real = True
+
+    def start(self, real: Array) -> tuple[Array, Array]:
+        return real, real
+
+    def add(self, pool: tuple[Array, Array], batch: Array, size: Any) -> tuple[Array, Array]:
+        return pool[0], batch
+
+    def read(self, pool: tuple[Array, Array]) -> Array:
+        real, newest = pool
+        return mix(newest, real, self.share)
+
+
+class FreshReal(Replace):
+    """Fit on a new real batch at weight `share`, and the newest batch at the rest."""
+
+    share: float = option(0.5, real(0, 1), "The weight of real data.")
+
+    @property
+    def fresh_share(self) -> float:
+        return self.share
+
+
+@dataclasses.dataclass(frozen=True)
+class Power:
+    """The schedule whose batch in round n is n to the `exponent` times as large, rounded up."""
+
+    exponent: float
+
+    def __call__(self, round: Any) -> Any:
+        return np.ceil(np.round(round**self.exponent, 9))
+
+    @property
+    def __name__(self) -> str:
+        return "n" if self.exponent == 1 else f"n^{self.exponent:.15g}"
+
+
+def _kind(cls: type) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", cls.__name__).lower()
+
+
+BUILT_IN: dict[str, type[Regime]] = {
+    _kind(cls): cls for cls in (Replace, Accumulate, Window, Decay, KeepReal, FreshReal, Subsample)
+}
+PAPER: Sequence[str] = ("replace", "replace-multiple", "accumulate")
+
+
+def parse(regime: "Regime | str", swept: Collection[str] = ()) -> Regime:
+    """The regime that a name stands for: `kind`, `kind:value`, either with `@n` or `@n^power`.
+
+    >>> parse("window:3")
+    Window(sizes=None, length=3)
+    """
+    if isinstance(regime, Regime):
+        return regime
+    if not isinstance(regime, str):
+        raise TypeError(f"a regime must be a name or a jaxcollapse.Regime, got {regime!r}")
+    name = regime.strip().lower().replace("replace-multiple", "replace@n")
+    policy, has_schedule, schedule = name.partition("@")
+    kind, _, value = policy.partition(":")
+    if kind not in BUILT_IN:
+        examples = ["window:5", "decay:0.9", "keep-real:0.1", "fresh-real:0.618", "subsample"]
+        raise unknown("regime", regime, [*PAPER, *examples])
+
+    template = BUILT_IN[kind](sizes=_parse_schedule(schedule) if has_schedule else None)
+    parameter = next(iter(template.parameters), None)
+    if value and parameter is None:
+        raise ValueError(f"regime {kind} takes no value, got {regime!r}")
+    if value and parameter is not None:
+        return template.replace(**{parameter: parse_number(f"the {parameter} of {kind}", value)})
+    if parameter is not None and parameter not in swept:
+        raise ValueError(f"regime {kind} needs its {parameter}, as in {template.name}")
+    return template
+
+
+def _parse_schedule(text: str) -> Power:
+    base, _, exponent = text.partition("^")
+    if base != "n":
+        raise ValueError(f"a schedule must be @n or @n^power, got {'@' + text!r}")
+    name = "a schedule's power"
+    return Power(real(0, math.log2(LARGEST_BATCH))(name, parse_number(name, exponent or "1")))

@@ -1,0 +1,1 @@
+"""The driver: it cuts seeds into chunks, runs them on devices, and merges and stores summaries."""

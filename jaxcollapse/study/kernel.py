@@ -1,0 +1,116 @@
+"""The compiled programs. A tile is one block of consecutive seeds of one grid cell."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Float, UInt32
+
+from jaxcollapse.chain import Chain, State
+from jaxcollapse.lanes import materialise
+from jaxcollapse.random import Stream
+from jaxcollapse.study.devices import compiler_options
+
+Values = Float[Array, "metrics regimes rounds seeds"]
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The static part of a cell's chains: cells that agree in it share a compiled program."""
+
+    tree: Any
+    is_array: tuple[bool, ...]
+    positions: tuple[tuple[int, ...], ...]
+    """For each chain, where its regimes stand in the result."""
+    metrics: tuple[str, ...]
+
+    def chains(self, numbers: Array, arrays: Sequence[Array]) -> list[Chain]:
+        sources = iter(numbers), iter(arrays)
+        return list(self.tree.unflatten([next(sources[is_array]) for is_array in self.is_array]))
+
+
+class Tile(NamedTuple):
+    numbers: Float[Array, " parameters"]
+    seeds: UInt32[Array, "3"]
+    """The first seed's low and high words, and how many seeds follow from it."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    structure: Structure
+    lanes: int
+    baseline: int | None = None
+    keep_values: bool = False
+
+    def start(self, arrays: Sequence[Array], tile: Tile) -> list[State]:
+        stream = self._stream(tile)
+        return [chain.start(stream) for chain in self.structure.chains(tile.numbers, arrays)]
+
+    def advance(
+        self, arrays: Sequence[Array], tile: Tile, states: list[State], first: Any, sizes: Array
+    ) -> tuple[list[State], tuple[Array, Values | None]]:
+        """Play as many rounds as `sizes` has rows. Returns the moments, and the values if kept."""
+        structure, stream = self.structure, self._stream(tile)
+        chains = structure.chains(tile.numbers, arrays)
+        following, scores = [], {}
+        for chain, state, positions in zip(chains, states, structure.positions, strict=True):
+            state, played = chain.advance(state, stream, first, sizes[:, list(positions)])
+            following.append(state)
+            scores.update(zip(positions, played, strict=True))
+
+        rows = [scores[regime][metric] for metric in structure.metrics for regime in sorted(scores)]
+        values = materialise(jnp.stack(rows)).reshape(-1, len(scores), len(sizes), self.lanes)
+        series = values
+        if self.baseline is not None:
+            series = jnp.concatenate([values, values - values[:, self.baseline, None]], axis=1)
+        return following, (moments(series, tile.seeds[2]), values if self.keep_values else None)
+
+    def whole(self, arrays: Sequence[Array], tiles: Tile, count: Array, sizes: Array) -> Any:
+        """The first `count` of many tiles, from start to end, in one call to the device."""
+
+        def play(index: Array, outputs: Any) -> Any:
+            tile = jax.tree.map(lambda stacked: stacked[index], tiles)
+            _, output = self.advance(arrays, tile, self.start(arrays, tile), 1, sizes)
+            return jax.tree.map(lambda stacked, one: stacked.at[index].set(one), outputs, output)
+
+        metrics, regimes = len(self.structure.metrics), sizes.shape[1]
+        series = regimes if self.baseline is None else 2 * regimes
+        summaries = jnp.zeros((len(tiles.seeds), 3, metrics, series, len(sizes)))
+        values = jnp.zeros((len(tiles.seeds), metrics, regimes, len(sizes), self.lanes))
+        return lax.fori_loop(0, count, play, (summaries, values if self.keep_values else None))
+
+    def _stream(self, tile: Tile) -> Stream:
+        low, high, count = tile.seeds
+        # Spare lanes repeat the last seed, so they can neither fail nor slow a loop on their own.
+        lows = low + jnp.minimum(jnp.arange(self.lanes, dtype=jnp.uint32), count - 1)
+        return Stream(*materialise((lows, high + (lows < low))))
+
+
+def moments(values: Array, count: Array) -> Float[Array, "3 metrics series rounds"]:
+    """Mean, root-mean-square deviation and non-finite count over the first `count` seeds."""
+    used = jnp.arange(values.shape[-1]) < count
+    # A matrix product is the one reduction along this axis that XLA vectorises on CPUs.
+    weights = used / count.astype(float)
+    mean = values @ weights
+
+    def recount() -> tuple[Array, Array]:
+        failed = (used & ~jnp.isfinite(values)).sum(-1, dtype=float)
+        return jnp.where(used, values * weights, 0).sum(-1), failed
+
+    mean, failed = lax.cond(jnp.isfinite(mean).all(), lambda: (mean, 0 * mean), recount)
+    # Scaled first, or the squares of a collapsed metric would underflow.
+    scale = jnp.maximum(jnp.abs(mean) + jnp.abs(values[..., 0]), jnp.finfo(mean.dtype).tiny ** 0.9)
+    scale = jnp.where(mean == 0, 1, scale)
+    deviations = (values - mean[..., None]) * materialise(1 / scale)[..., None]
+    return jnp.stack([mean, scale * jnp.sqrt(deviations**2 @ weights), failed])
+
+
+@cache
+def compiled(method: str, platform: str) -> Callable[..., Any]:
+    """A method of `Kernel` under `jit`, which keeps one program for each distinct kernel."""
+    jit = partial(jax.jit, static_argnums=0, compiler_options=compiler_options(platform))
+    return jit(getattr(Kernel, method), donate_argnums=3 if method == "advance" else ())

@@ -1,0 +1,161 @@
+"""Tallies as an `xarray.Dataset`, and back. `docs/format.md` describes the layout."""
+
+import json
+from collections.abc import Sequence
+from functools import cache
+from importlib.metadata import version
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from jaxcollapse.models.base import Exact
+from jaxcollapse.study.plan import Cell, Layout
+from jaxcollapse.study.quantiles import BINS, Sketch
+from jaxcollapse.study.seeds import Seeds
+from jaxcollapse.study.summary import Tally, standard_error
+
+FORMAT_VERSION = 1
+
+_AS_JSON = ("parameters", "grid", "metrics", "regime_code", "quantiles", "baseline")
+_STATS = ("mean", "stderr", "theory", "count", "nonfinite", "std", "theory_std")
+_PAIRED = ("difference", "difference_stderr", "difference_std")
+_SKETCH = ("sketch_keys", "sketch_counts", "sketch_shift")
+
+
+class Contents(NamedTuple):
+    """A result taken apart. A cell with no finished seeds has no tally."""
+
+    layout: Layout
+    tallies: Sequence[Tally | None]
+    exact: np.ndarray
+    """Theory's mean and standard deviation, as (cell, 2, metric, regime, round)."""
+    device: str
+
+
+def exact_values(layout: Layout, cells: Sequence[Cell]) -> np.ndarray:
+    shape = len(cells), 2, len(layout.metrics), len(layout.regimes), len(layout.recorded)
+    exact = np.full(shape, np.nan)
+    for index, (model, regimes) in enumerate(cells):
+        for position, regime in enumerate(regimes):
+            known = model.theory(regime, layout.rounds)
+            for row, metric in enumerate(layout.metrics):
+                for which, curve in enumerate(known.get(metric, Exact())):
+                    by_round = isinstance(curve, np.ndarray) and curve.ndim
+                    exact[index, which, row, position] = (
+                        curve[layout.recorded - 1] if by_round else curve
+                    )
+    return exact
+
+
+def attributes(layout: Layout, device: str) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "model": layout.model,
+        "rounds": layout.rounds,
+        "dtype": layout.dtype,
+        "device": device,
+        **{name: json.dumps(getattr(layout, name)) for name in _AS_JSON},
+        **_versions(),
+    }
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {f"{name}_version": version(name) for name in ("jaxcollapse", "jax", "jaxlib")}
+
+
+def assemble(contents: Contents) -> xr.Dataset:
+    layout, tallies, exact, device = contents
+    regimes = len(layout.regimes)
+    series = regimes * (1 if layout.baseline is None else 2)
+    unstarted = np.full((len(layout.metrics), series, len(layout.recorded)), np.nan)
+    filled = [tally or Tally(Seeds(), unstarted, unstarted, unstarted) for tally in tallies]
+    count = np.array([len(tally.seeds) for tally in filled], float)[:, None, None, None]
+    mean, std, nonfinite = (
+        np.array([getattr(tally, name) for tally in filled]) for name in ("mean", "std", "nonfinite")
+    )
+
+    own, paired = np.s_[:, :, :regimes], np.s_[:, :, regimes:]
+    stderr = standard_error(std[own], exact[:, 1], count)
+    columns = mean[own], stderr, exact[:, 0], count, nonfinite[own], std[own], exact[:, 1]
+    stats = dict(zip(_STATS, columns, strict=True))
+    if layout.baseline is not None:
+        heavy = np.isinf(stderr) | np.isinf(stderr[:, :, [layout.regimes.index(layout.baseline)]])
+        stderr = standard_error(std[paired], np.where(heavy & (std[paired] != 0), np.inf, 0), count)
+        stats.update(zip(_PAIRED, (mean[paired], stderr, std[paired]), strict=True))
+
+    grid, sizes = list(layout.grid), [len(values) for values in layout.grid.values()]
+    coords: dict[str, Any] = dict(layout.grid, regime=layout.regimes, round=layout.recorded)
+    coords["seeds"] = grid, np.reshape([str(tally.seeds) for tally in filled], sizes)
+    if layout.quantiles:
+        empty = np.zeros((*mean[own].shape[1:], BINS), np.int64)
+        sketches = [tally.sketch or Sketch(empty, empty, empty[..., 0]) for tally in filled]
+        sketch = Sketch(*map(np.array, zip(*sketches, strict=True)))
+        names = [f"q{level:g}" for level in layout.quantiles]
+        stats.update(zip(names, sketch.quantiles(layout.quantiles), strict=True))
+        dims = [*grid, "metric", "regime", "round", "bin"]
+        for name, array in zip(_SKETCH, sketch, strict=True):
+            shaped = array.reshape(*sizes, *array.shape[1:])
+            coords[name] = dims[: shaped.ndim], shaped
+
+    table = np.stack(np.broadcast_arrays(*stats.values()), axis=-1)
+    variables = {
+        metric: ([*grid, "regime", "round", "stat"], table[:, row].reshape(*sizes, *table.shape[2:]))
+        for row, metric in enumerate(layout.metrics)
+    }
+    attrs = attributes(layout, device)
+    attrs["seeds"] = str(Seeds.of(span for tally in filled for span in tally.seeds.ranges))
+    return xr.Dataset(variables, {**coords, "stat": list(stats)}, attrs)
+
+
+def check_format(result: xr.Dataset, name: str) -> None:
+    found = getattr(result, "attrs", {}).get("format_version")
+    if found is None:
+        raise ValueError(f"{name} is not a jaxcollapse result")
+    if found > FORMAT_VERSION:
+        raise ValueError(
+            f"{name} has format version {found}, but this jaxcollapse reads up to "
+            f"{FORMAT_VERSION}; upgrade jaxcollapse"
+        )
+
+
+def take_apart(result: xr.Dataset) -> Contents:
+    attrs = result.attrs
+    layout = Layout(
+        model=attrs["model"],
+        regimes=result["regime"].values.tolist(),
+        rounds=int(attrs["rounds"]),
+        recorded=result["round"].values,
+        dtype=attrs["dtype"],
+        **{name: json.loads(attrs[name]) for name in _AS_JSON},
+    )
+    dims = [*layout.grid, "regime", "round", "stat"]
+    whole = all(result[name].values.tolist() == values for name, values in layout.grid.items())
+    if not whole or any(m not in result or list(result[m].dims) != dims for m in layout.metrics):
+        raise ValueError("a result must be whole, as run returned it, not a selection from one")
+
+    table = np.stack([result[metric].values for metric in layout.metrics], axis=-4)
+    table = table.reshape(-1, *table.shape[-4:])
+    stats = dict(zip(result["stat"].values.tolist(), np.moveaxis(table, -1, 0), strict=True))
+    mean, std, nonfinite = stats["mean"], stats["std"], stats["nonfinite"]
+    if layout.baseline is not None:
+        mean = np.concatenate([mean, stats["difference"]], axis=2)
+        std = np.concatenate([std, stats["difference_std"]], axis=2)
+        nonfinite = np.concatenate([nonfinite, nonfinite], axis=2)
+    cells = len(table)
+    sketches = [
+        result[name].values.reshape(cells, *result[name].shape[len(layout.grid) :])
+        for name in _SKETCH
+        if layout.quantiles
+    ]
+
+    def tally(cell: int, seeds: Seeds) -> Tally:
+        squares = std[cell] ** 2 * (len(seeds) - 1) if len(seeds) > 1 else np.zeros_like(std[cell])
+        sketch = Sketch(*(array[cell] for array in sketches)) if sketches else None
+        return Tally(seeds, mean[cell], squares, nonfinite[cell], sketch)
+
+    held = [Seeds.parse(text) for text in result["seeds"].values.ravel()]
+    tallies = [tally(cell, seeds) if seeds else None for cell, seeds in enumerate(held)]
+    exact = np.stack([stats["theory"], stats["theory_std"]], axis=1)
+    return Contents(layout, tallies, exact, attrs["device"])

@@ -1,0 +1,220 @@
+"""`run` and `trajectories`. Progress, interruption and checkpoints all live between chunks."""
+
+import contextlib
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from jaxcollapse.parameters import optional, real, whole
+from jaxcollapse.regimes import PAPER, Regime
+from jaxcollapse.study.devices import Hardware
+from jaxcollapse.study.jobs import Job, Piece, prepare
+from jaxcollapse.study.plan import plan, require_memory
+from jaxcollapse.study.progress import progress_bar
+from jaxcollapse.study.result import Contents, assemble, attributes, exact_values
+from jaxcollapse.study.seeds import Seeds
+from jaxcollapse.study.store import Folder
+from jaxcollapse.study.summary import Tally, standard_error
+from jaxcollapse.study.workers import Task, Workers, connect
+
+Regimes = str | Regime | Iterable[str | Regime]
+
+_CHUNK = optional(whole(1, 2**40))
+_FIRST_LOOK = 1024
+"""With `rel_stderr`, fewer seeds than this say too little about their own spread."""
+
+
+def run(
+    model: Any,
+    regimes: Regimes = PAPER,
+    *,
+    rounds: int,
+    seeds: int | range,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    dtype: str = "float32",
+    device: Any = None,
+    chunk: int | None = None,
+    out: Any = None,
+    executor: Any = None,
+    progress: bool = True,
+    overwrite: bool = False,
+    record: str | Iterable[int] | None = None,
+    quantiles: Iterable[float] | None = None,
+    baseline: str | Regime | None = None,
+    rel_stderr: float | None = None,
+) -> xr.Dataset:
+    """Simulate `model` under each regime, and summarise every round over the seeds.
+
+    Args:
+        model: A model such as `LinearRegression()`, or your own `RowModel`.
+        regimes: Names or `Regime` objects. They share each seed's noise.
+        rounds: How many fits a chain makes. Round 1 is the fit on real data.
+        seeds: A count from 0, or a range.
+        grid: Values to sweep, for parameters of the model or of the regimes.
+        dtype: "float32" or "float64".
+        device: "cpu", "gpu", "tpu", "gpu:1" or JAX devices. By default all of the best kind.
+        chunk: The most seeds in one task. By default it follows from the device and the model.
+        out: A folder for checkpoints and `result.nc`. Repeat the call to resume or extend it.
+        executor: A Dask client or a `concurrent.futures` executor to do the work.
+        progress: Show a bar in a terminal or notebook.
+        overwrite: Discard whatever run `out` holds.
+        record: The rounds to keep: a list, "log" or "last". By default all.
+        quantiles: Levels such as 0.5, which become stats such as "q0.5".
+        baseline: A regime to subtract from each regime, seed by seed.
+        rel_stderr: Stop each cell once every mean is this precise, relative to itself.
+
+    Returns:
+        One variable a metric, with dimensions: each swept parameter, regime, round, stat.
+
+    >>> from jaxcollapse import LinearRegression
+    >>> result = run(LinearRegression(), rounds=200, seeds=1000)
+    >>> round(result["test_error"].sel(regime="accumulate", round=200, stat="theory").item(), 6)
+    0.184264
+    """
+    study = plan(model, regimes, rounds, seeds, dtype, grid, record, quantiles, baseline)
+    layout, chunk = study.layout, _CHUNK("chunk", chunk)
+    rel_stderr = optional(real(1e-9, 1))("rel_stderr", rel_stderr)
+    workers = connect(device, executor)
+    prepared = prepare(study, workers.hardware, chunk, keep_values=bool(layout.quantiles))
+
+    with contextlib.ExitStack() as stack:
+        folder = None if out is None else stack.enter_context(Folder.claim(out))
+        tallies: list[Tally | None] = [None] * len(study.cells)
+        if folder:
+            tallies = folder.resume(layout, study.seeds, overwrite)
+        left = sum(len(study.seeds) - (len(tally.seeds) if tally else 0) for tally in tallies)
+        watch = stack.enter_context(progress_bar(progress, left, layout.rounds))
+        # Theory compiles programs of its own, so it runs beside the simulation's compilation.
+        aside = ThreadPoolExecutor(1)
+        exact = aside.submit(exact_values, layout, study.cells)
+        aside.shutdown(wait=False)
+
+        def snapshot() -> xr.Dataset:
+            return assemble(Contents(layout, tallies, exact.result(), _name(workers.hardware)))
+
+        def precise(cell: int) -> bool:
+            return _is_precise(tallies[cell], exact.result()[cell, 1], rel_stderr)
+
+        active = list(range(len(tallies)))
+        try:
+            for stage in _stages(study.seeds) if rel_stderr else [study.seeds]:
+                pieces = _missing(active, stage, tallies, prepared)
+                finished = workers.map("tallies", _tasks(pieces, workers, chunk), watch)
+                for found in stack.enter_context(contextlib.closing(finished)):
+                    for cell, tally in found.items():
+                        tallies[cell] = tally.merge(tallies[cell])
+                    if folder:
+                        folder.checkpoint(snapshot)
+                if rel_stderr:
+                    # A resumed cell is judged only where an uninterrupted one would have been.
+                    ahead = {c for c in active if (t := tallies[c]) and len(t.seeds) > len(stage)}
+                    active = [cell for cell in active if cell in ahead or not precise(cell)]
+        except BaseException:
+            if folder and any(tallies):
+                folder.checkpoint(snapshot, now=True)
+            raise
+
+        result = snapshot()
+        if rel_stderr:
+            reached = np.reshape([precise(c) for c in range(len(tallies))], result["seeds"].shape)
+            result.coords["precise"] = list(layout.grid), reached
+            result.attrs["rel_stderr"] = rel_stderr
+            result.attrs["stopped"] = "precision reached" if reached.all() else "seeds spent"
+        if folder:
+            folder.finish(result)
+        return result
+
+
+def trajectories(
+    model: Any,
+    regimes: Regimes = PAPER,
+    *,
+    rounds: int,
+    seeds: int | range,
+    dtype: str = "float32",
+    device: Any = None,
+    chunk: int | None = None,
+    record: str | Iterable[int] | None = None,
+    progress: bool = True,
+) -> xr.Dataset:
+    """The chains that `run` summarises, seed by seed: dimensions regime, round, seed."""
+    study = plan(model, regimes, rounds, seeds, dtype, record=record)
+    layout, chunk = study.layout, _CHUNK("chunk", chunk)
+    shape = len(layout.metrics), len(layout.regimes), len(layout.recorded), len(study.seeds)
+    require_memory(
+        1.2 * math.prod(shape) * np.dtype(layout.dtype).itemsize + 24 * shape[3],
+        f"keeping {shape[3]:,} seeds × {shape[2]:,} rounds",
+        "use run, which keeps only summaries",
+    )
+    workers = Workers(device)
+    [(job, numbers)] = prepare(study, workers.hardware, chunk, keep_values=True)
+    tasks = _tasks({job: [Piece(0, numbers, study.seeds)]}, workers, chunk)
+
+    values, end = np.empty(shape, layout.dtype), 0
+    with progress_bar(progress, len(study.seeds), layout.rounds) as watch:
+        for part in workers.map("values", tasks, watch):
+            values[..., end : (end := end + part.shape[-1])] = part
+    dims = "regime", "round", "seed"
+    numbering = study.seeds.start + np.arange(len(study.seeds))
+    return xr.Dataset(
+        {metric: (dims, rows) for metric, rows in zip(layout.metrics, values, strict=True)},
+        dict(zip(dims, (layout.regimes, layout.recorded, numbering), strict=True)),
+        attributes(layout, _name(workers.hardware)),
+    )
+
+
+def _name(hardware: Hardware) -> str:
+    return hardware.kind if hardware.devices == 1 else f"{hardware.devices} × {hardware.kind}"
+
+
+def _stages(seeds: range) -> Iterator[range]:
+    """Ever longer prefixes of the seeds. They are fixed, so a resumed run stops at the same one."""
+    count = _FIRST_LOOK
+    while count < len(seeds):
+        yield seeds[:count]
+        count += _FIRST_LOOK * math.ceil(count / 4 / _FIRST_LOOK)
+    yield seeds
+
+
+def _is_precise(tally: Tally | None, exact_std: np.ndarray, rel_stderr: float | None) -> bool:
+    assert tally is not None
+    own = np.s_[:, : exact_std.shape[1]]
+    stderr = standard_error(tally.std[own], exact_std, np.array(len(tally.seeds)))
+    return bool((stderr <= rel_stderr * np.abs(tally.mean[own])).all())
+
+
+def _missing(
+    cells: Iterable[int],
+    seeds: range,
+    tallies: Sequence[Tally | None],
+    prepared: Sequence[tuple[Job, list[float]]],
+) -> dict[Job, list[Piece]]:
+    pieces: dict[Job, list[Piece]] = {}
+    for cell in cells:
+        (job, numbers), tally = prepared[cell], tallies[cell]
+        spans = (Seeds((seeds,)) - tally.seeds).ranges if tally else [seeds]
+        pieces.setdefault(job, []).extend(Piece(cell, numbers, span) for span in spans)
+    return pieces
+
+
+def _tasks(work: Mapping[Job, list[Piece]], workers: Workers, chunk: int | None) -> Iterator[Task]:
+    """Pack tiles into tasks, small enough that every worker gets a few."""
+    for job, pieces in work.items():
+        lanes = job.kernel.lanes
+        tiles = sum(-(-len(piece.seeds) // lanes) for piece in pieces)
+        most = min(job.tiles * workers.calls_per_task, -(-tiles // (2 * workers.count)))
+        packed, room = [], most
+        for cell, numbers, seeds in pieces:
+            while seeds:
+                taken = seeds[: chunk or room * lanes]
+                packed.append(Piece(cell, numbers, taken))
+                seeds, room = seeds[len(taken) :], room - math.ceil(len(taken) / lanes)
+                if room <= 0 or chunk:
+                    yield Task(job, packed)
+                    packed, room = [], most
+        if packed:
+            yield Task(job, packed)

@@ -1,0 +1,136 @@
+"""Where tasks run: on threads that drive this machine's devices, or on a user's executor."""
+
+import contextlib
+import itertools
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import cloudpickle
+import scipy.linalg  # noqa: F401  JAX calls this BLAS, which must be loaded to be limited.
+from threadpoolctl import ThreadpoolController
+
+from jaxcollapse.study import devices
+from jaxcollapse.study.jobs import Job, Piece, Watch
+
+
+class Task(NamedTuple):
+    job: Job
+    pieces: Sequence[Piece]
+
+
+class Workers:
+    """This machine's devices. Every core, or accelerator, works on its own block of seeds."""
+
+    calls_per_task = 1
+
+    def __init__(self, device: Any) -> None:
+        self.hardware = devices.survey(device)
+        self.count = self.hardware.workers
+        self._devices = itertools.cycle(devices.find(device))
+
+    @contextlib.contextmanager
+    def _submitter(self, method: str, watch: Watch) -> Iterator[Callable[[Task], Future[Any]]]:
+        abandoned = threading.Event()
+
+        def check_in(seeds: float) -> None:
+            if abandoned.is_set():
+                raise CancelledError
+            watch(seeds)
+
+        def submit(task: Task) -> Future[Any]:
+            work = getattr(task.job, method)
+            return threads.submit(work, task.pieces, next(self._devices), check_in)
+
+        threads = ThreadPoolExecutor(self.count)
+        try:
+            with _thread_pools().limit(limits=1):
+                yield submit
+        finally:
+            abandoned.set()
+            threads.shutdown(wait=False)
+
+    def map(self, method: str, tasks: Iterable[Task], watch: Watch) -> Iterator[Any]:
+        """Apply a method of `Job` to each task, in order and with few in flight."""
+        waiting: deque[Future[Any]] = deque()
+        with self._submitter(method, watch) as submit:
+            try:
+                for task in tasks:
+                    waiting.append(submit(task))
+                    if len(waiting) >= 4 * self.count:
+                        yield waiting.popleft().result()
+                while waiting:
+                    yield waiting.popleft().result()
+            finally:
+                for future in waiting:
+                    future.cancel()
+
+
+class RemoteWorkers(Workers):
+    """A Dask client or any `concurrent.futures` executor. Each worker uses its own devices."""
+
+    calls_per_task = 8
+
+    def __init__(self, device: Any, executor: Any) -> None:
+        if device is not None and not isinstance(device, str):
+            raise TypeError(f"with an executor, device must be a name such as 'gpu', got {device!r}")
+        self._device, self._client = device, None
+        if hasattr(executor, "get_executor"):
+            self._client, executor = executor, executor.get_executor(pure=False)
+        if not isinstance(executor, Executor):
+            raise TypeError(
+                f"executor must be a Dask client or a concurrent.futures.Executor, got {executor!r}"
+            )
+        context = getattr(executor, "_mp_context", None)
+        if context is not None and context.get_start_method() == "fork":
+            raise ValueError(
+                "JAX deadlocks in forked workers; make the executor with "
+                "mp_context=multiprocessing.get_context('spawn')"
+            )
+        self._executor = executor
+        self.hardware = executor.submit(devices.survey, device).result()
+        self._count_workers()
+
+    def _count_workers(self) -> None:
+        if self._client is not None:
+            self.count = max(sum(self._client.nthreads().values()), 1)
+        else:
+            self.count = getattr(self._executor, "_max_workers", 64)
+
+    @contextlib.contextmanager
+    def _submitter(self, method: str, watch: Watch) -> Iterator[Callable[[Task], Future[Any]]]:
+        pickled, submitted = cache(cloudpickle.dumps), itertools.count(1)
+
+        def submit(task: Task) -> Future[Any]:
+            if next(submitted) % (4 * self.count) == 0:
+                self._count_workers()  # A cluster can grow while it works.
+            future = self._executor.submit(
+                _work, method, pickled(task.job), task.pieces, self._device
+            )
+            future.add_done_callback(lambda _: watch(sum(len(p.seeds) for p in task.pieces)))
+            return future
+
+        yield submit
+
+
+def connect(device: Any, executor: Any) -> Workers:
+    return Workers(device) if executor is None else RemoteWorkers(device, executor)
+
+
+_thread_pools = cache(ThreadpoolController)
+_turns = itertools.count()
+# Unpickling a user's functions anew would make them look new, and compile them again.
+_unpickled = lru_cache(maxsize=64)(cloudpickle.loads)
+
+
+def _work(method: str, job: bytes, pieces: Sequence[Piece], device: str | None) -> Any:
+    local = devices.find(device)
+    with _thread_pools().limit(limits=1):
+        return getattr(_unpickled(job), method)(pieces, local[next(_turns) % len(local)], _ignore)
+
+
+def _ignore(seeds: float) -> None:
+    pass
