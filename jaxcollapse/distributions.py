@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxcollapse.lanes import column, fold, materialise
+from jaxcollapse.lanes import column, fold, materialise, materialise_pair
 from jaxcollapse.random import Stream, to_normals, to_uniform
 
 Draws = Float[Array, "count seeds"]
@@ -43,8 +43,8 @@ def chi_square(stream: Stream, freedom: Float[Array, "count 1"]) -> Draws:
         return jnp.where(accepted, 2 * shape * (1 + t) ** 3, _REJECTED)
 
     def attempt(stream: Stream) -> Draws:
-        a, b, *tests = stream.words(len(freedom))
-        normals, tests = materialise((to_normals(a, b), tests))
+        a, b, c, d = stream.words(len(freedom))
+        normals, tests = materialise((to_normals(a, b), materialise_pair(c, d)))
         first, second = materialise(list(map(propose, normals, tests)))
         return jnp.where(freedom == 1, normals[0] ** 2, jnp.where(first < 0, second, first))
 
@@ -94,7 +94,7 @@ def _binomial_by_inversion(uniform: Draws, n: Draws, p: Draws) -> Draws:
 
 def _binomial_attempt(n: Draws, p: Draws, stream: Stream) -> Draws:
     """Hörmann's transformed rejection (BTRS, 1993), for n·p ≥ 10 and p ≤ 1/2."""
-    u, v = materialise([to_uniform(word) for word in stream.words(len(n))[:2]])
+    u, v = materialise([to_uniform(word) for word in materialise_pair(*stream.words(len(n))[:2])])
     spread = jnp.sqrt(n * p * (1 - p))
     b = 1.15 + 2.53 * spread
     a = -0.0873 + 0.0248 * b + 0.01 * p

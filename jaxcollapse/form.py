@@ -27,6 +27,11 @@ class Form(Record):
         """Roughly how often a round touches each stored number. It sizes calls to the device."""
         return 1
 
+    @property
+    def exclusive(self) -> bool:
+        """Whether calls must take turns, because each uses the whole CPU by itself."""
+        return False
+
     def world(self, stream: Stream) -> Any:
         """Draw what stays fixed along a chain: the truth and any fixed covariates."""
         return None

@@ -19,6 +19,22 @@ per_seed: Callable[[Callable[..., Any]], Callable[..., Any]] = partial(
 )
 """Vectorise a function of one seed's arrays across seeds."""
 
+
+def per_seed_factoring(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`per_seed` for a function that factors matrices. On a CPU it takes one seed at a time.
+
+    jaxlib's batched LAPACK calls wait on their own thread pool, and deadlock when every core
+    makes one at once.
+    """
+
+    def in_turn(*arrays: Any) -> Any:
+        first = jax.tree.map(lambda array: jnp.moveaxis(array, -1, 0), arrays)
+        results = lax.map(lambda one: function(*one), first)
+        return jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), results)
+
+    return partial(lax.platform_dependent, cpu=in_turn, default=per_seed(function))
+
+
 _UNROLLED = 32
 _PIECE = 16
 
@@ -27,6 +43,23 @@ _PIECE = 16
 def materialise(tree: T) -> T:
     """On a CPU, compute `tree` once and store it: XLA would redo it inside each consumer."""
     return lax.platform_dependent(tree, cpu=lax.optimization_barrier, default=lambda same: same)
+
+
+@jax.jit
+def materialise_pair(first: Array, second: Array) -> tuple[Array, Array]:
+    """`materialise` two arrays that share most of their work.
+
+    A CPU kernel has one output, so they travel as the two halves of a complex array.
+    """
+
+    def together(*pair: Array) -> tuple[Array, Array]:
+        carrier = jnp.dtype(f"float{8 * first.dtype.itemsize}")
+        packed = lax.complex(*(lax.bitcast_convert_type(half, carrier) for half in pair))
+        packed = lax.optimization_barrier(packed)
+        real, imaginary = lax.real(packed), lax.imag(packed)
+        return real.view(first.dtype), imaginary.view(first.dtype)
+
+    return lax.platform_dependent(first, second, cpu=together, default=lambda *pair: pair)
 
 
 def fold(step: Callable[..., T], carry: T, *arrays: Array) -> T:

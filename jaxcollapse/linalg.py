@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Float
 
-from jaxcollapse.lanes import column, fold, materialise, per_seed, total
+from jaxcollapse.lanes import column, fold, materialise, per_seed, per_seed_factoring, total
 
 Matrix = Float[Array, "rows columns seeds"]
 Vector = Float[Array, "rows seeds"]
@@ -37,7 +37,7 @@ def cholesky(matrix: Matrix) -> Matrix:
     """The upper-triangular U with UᵀU = matrix."""
     size = len(matrix)
     if size > _LARGEST_BY_HAND:
-        return per_seed(lambda a: jnp.linalg.cholesky(a, upper=True))(matrix)
+        return per_seed_factoring(lambda a: jnp.linalg.cholesky(a, upper=True))(matrix)
 
     def eliminate(rest: Matrix, j: Array) -> tuple[Matrix, Vector]:
         row = _take(rest, j)
@@ -53,7 +53,7 @@ def solve(matrix: Matrix, right: Matrix) -> Matrix:
     size = len(matrix)
     right = jnp.broadcast_to(right, (size, right.shape[1], matrix.shape[-1]))
     if size > _LARGEST_BY_HAND:
-        return per_seed(jnp.linalg.solve)(matrix, right)
+        return per_seed_factoring(jnp.linalg.solve)(matrix, right)
 
     def eliminate(j: Array, system: Matrix) -> Matrix:
         factors = _take(system, j, axis=1)
@@ -70,7 +70,7 @@ def singular_values(matrix: Matrix) -> Vector:
     if size == 1:
         return jnp.abs(matrix[0])
     if size > _LARGEST_BY_HAND:
-        return per_seed(jnp.linalg.svdvals)(matrix)
+        return per_seed_factoring(jnp.linalg.svdvals)(matrix)
 
     def reflect(rest: Matrix, line: Vector, first: Array) -> tuple[Matrix, Array]:
         """The Householder reflection that folds `line[first:]` into its first entry."""

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, UInt32
 
-from jaxcollapse.lanes import materialise, per_seed
+from jaxcollapse.lanes import materialise, materialise_pair, per_seed
 
 _MULTIPLIERS = np.uint32(0xD2511F53), np.uint32(0xCD9E8D57)
 _KEY_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
@@ -57,8 +57,9 @@ def _wave(word: Array) -> Array:
 @jax.jit
 def to_normals(radius_word: Array, angle_word: Array) -> tuple[Array, Array]:
     """Two independent standard normals, by Box–Muller."""
-    radius, angle = materialise((jnp.sqrt(-2 * jnp.log(to_uniform(radius_word))), angle_word))
-    return radius * _wave(angle), radius * _wave(angle + np.uint32(2**30))
+    radius_word, angle = materialise_pair(radius_word, angle_word)
+    radius = jnp.sqrt(-2 * jnp.log(to_uniform(radius_word)))
+    return materialise_pair(radius * _wave(angle), radius * _wave(angle + np.uint32(2**30)))
 
 
 class Stream(NamedTuple):
@@ -107,7 +108,8 @@ class Stream(NamedTuple):
         return _join(self.four_normals(-(-math.prod(shape) // 4)), shape)
 
     def uniform(self, *shape: int) -> Array:
-        words = self.words(-(-math.prod(shape) // 4))
+        a, b, c, d = self.words(-(-math.prod(shape) // 4))
+        words = *materialise_pair(a, b), *materialise_pair(c, d)
         return _join(materialise([to_uniform(word) for word in words]), shape)
 
     def keys(self) -> Array:

@@ -63,7 +63,8 @@ def digest(*parts: np.ndarray | str) -> str:
     return "sha256:" + hasher.hexdigest()[:24]
 
 
-def code_digest(function: Callable[..., Any], *arguments: Any) -> str:
-    """A fingerprint of what a JAX function computes, with every constant that it refers to."""
+def program_text(function: Callable[..., Any], *arguments: Any) -> str:
+    """What a JAX function computes, with every constant that it refers to."""
     with jax.enable_x64(False):
-        return digest(jax.jit(lambda *given: function(*given)).lower(*arguments).as_text())
+        traced = jax.jit(lambda *given: function(*given)).trace(*arguments)
+        return traced.lower(lowering_platforms=("cpu",)).as_text()

@@ -1,6 +1,7 @@
 """A user's own model, written on rows and for one seed."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, Self, runtime_checkable
 
@@ -10,8 +11,8 @@ import numpy as np
 from jax import Array
 
 from jaxcollapse.form import Form
-from jaxcollapse.lanes import per_seed
-from jaxcollapse.models.base import Model, code_digest, digest
+from jaxcollapse.lanes import per_seed, per_seed_factoring
+from jaxcollapse.models.base import Model, digest, program_text
 from jaxcollapse.parameters import real, whole
 from jaxcollapse.random import Stream
 from jaxcollapse.regimes import Regime
@@ -89,6 +90,8 @@ class Custom(Model):
     settings: dict[str, float]
     names: str = ""
     code: str = ""
+    factors: bool = False
+    factors_batches: bool = False
 
     def __post_init__(self) -> None:
         number = real(-1e30, 1e30)
@@ -138,8 +141,13 @@ class Custom(Model):
             names.extend(scores)
             return real, _checked_rows(model, key, fit), fit, scores
 
-        code = code_digest(rehearse, self, jax.eval_shape(jax.random.key, 0))
-        return self.replace(names=" ".join(names), code=code)
+        text = program_text(rehearse, self, jax.eval_shape(jax.random.key, 0))
+        return self.replace(
+            names=" ".join(names),
+            code=digest(text),
+            factors="@lapack_" in text,
+            factors_batches=bool(re.search('num_batch_dims = "[1-9]', text)),
+        )
 
 
 def _attempt(model: Custom, name: str, signature: str, *arguments: Any) -> Any:
@@ -191,20 +199,27 @@ class _Rows(Form):
     def effort(self) -> float:
         return 100
 
+    @property
+    def exclusive(self) -> bool:
+        return self.model.factors_batches
+
+    def _lift(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return (per_seed_factoring if self.model.factors else per_seed)(function)
+
     def real(self, world: None, noise: Stream, fit: Any) -> Any:
-        return per_seed(lambda key: self._draw(key, self.model.truth))(noise.keys())
+        return self._lift(lambda key: self._draw(key, self.model.truth))(noise.keys())
 
     def sample(self, world: None, noise: Stream, fit: Any, size: Array | None) -> Any:
-        return per_seed(self._draw)(noise.keys(), fit)
+        return self._lift(self._draw)(noise.keys(), fit)
 
     def _draw(self, key: Array, parameters: Any) -> Any:
         return self.model.call("sample", key, parameters, self.model.samples)
 
     def fit(self, world: None, pooled: Any, memory: None, stream: Stream) -> Any:
         rows, weights = pooled
-        fit_one = per_seed(lambda key, rows: self.model.call("fit", key, rows, weights))
+        fit_one = self._lift(lambda key, rows: self.model.call("fit", key, rows, weights))
         return fit_one(stream.keys(), rows)
 
     def score(self, world: None, fit: Any) -> dict[str, Array]:
-        scores = per_seed(lambda parameters: dict(self.model.call("score", parameters)))(fit)
+        scores = self._lift(lambda parameters: dict(self.model.call("score", parameters)))(fit)
         return {name: values.astype(float) for name, values in scores.items()}

@@ -16,7 +16,7 @@ from scipy.special import digamma
 from jaxcollapse import theory
 from jaxcollapse.distributions import chi_square, wishart_factor
 from jaxcollapse.form import Form
-from jaxcollapse.lanes import column, materialise, per_seed, total
+from jaxcollapse.lanes import column, materialise, per_seed_factoring, total
 from jaxcollapse.linalg import (
     Matrix,
     Vector,
@@ -209,12 +209,12 @@ class _Points(Form):
         points, weights = pooled
         mean = total(points, weights)
         scale = jnp.sqrt(weights / (1 - self.unbiased * weights @ weights))
-        factor = per_seed(lambda rows: jnp.linalg.qr(scale[:, None] * rows, mode="r"))
+        factor = per_seed_factoring(lambda rows: jnp.linalg.qr(scale[:, None] * rows, mode="r"))
         return mean, factor(points - mean)
 
     def score(self, world: None, fit: tuple[Vector, Matrix]) -> dict[str, Array]:
         mean, factor = fit
-        spreads = per_seed(jnp.linalg.svdvals)(factor)
+        spreads = per_seed_factoring(jnp.linalg.svdvals)(factor)
         # m points span at most m − 1 directions; what QR finds beyond them is rounding.
         noise = (self.samples <= self.dim) * 100 * jnp.finfo(spreads.dtype).eps * spreads[0]
         spreads = jnp.pad(spreads * (spreads > noise), ((0, self.dim - len(spreads)), (0, 0)))

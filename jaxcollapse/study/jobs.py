@@ -1,6 +1,8 @@
 """Grouping cells by the program that they need, and sizing that program for the device."""
 
+import contextlib
 import math
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -31,9 +33,10 @@ class Budget(NamedTuple):
     """Work in one call: enough to hide its overhead, and short enough for Ctrl-C."""
 
 
-_CPU = Budget(state=2**16, lanes=2**10, scores=2**20, call=2e8)
+_CPU = Budget(state=2**16, lanes=2**10, scores=2**18, call=2e8)
 _ACCELERATOR = Budget(state=2**25, lanes=2**20, scores=2**28, call=4e10)
 _MOST_TILES = 256
+_TURN = threading.Lock()
 
 
 class Piece(NamedTuple):
@@ -55,12 +58,17 @@ class Job:
     kernel: Kernel
     arrays: list[np.ndarray]
     sizes: np.ndarray
-    """Batch sizes, as (segment, round, regime): a long chain is played one segment a call."""
+    """Batch sizes, as (leg, segment, round, regime): a long chain is played one leg a call."""
     recorded: np.ndarray
     dtype: str
     tiles: int
     """The most tiles in one call."""
+    exclusive: bool
     _placed: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def _leg(self) -> int:
+        return self.sizes.shape[1] * self.sizes.shape[2]
 
     def tallies(self, pieces: Sequence[Piece], device: Any, watch: Watch) -> dict[int, Tally]:
         """Summarise pieces, by cell."""
@@ -90,10 +98,11 @@ class Job:
             for cell, numbers, seeds in pieces
             for first in range(0, len(seeds), lanes)
         ]
-        play = self._at_once if len(self.sizes) == 1 else self._by_segments
+        play = self._at_once if len(self.sizes) == 1 else self._by_legs
         for first in range(0, len(tiles), self.tiles):
             some = tiles[first : first + self.tiles]
-            with settings(self.dtype), jax.default_device(device):
+            turn = _TURN if self.exclusive else contextlib.nullcontext()
+            with turn, settings(self.dtype), jax.default_device(device):
                 if device not in self._placed:
                     self._placed[device] = jax.device_put(self.arrays, device)
                 outputs = play(some, self._placed[device], device.platform, watch)
@@ -106,11 +115,11 @@ class Job:
         watch(sum(len(tile.seeds) for tile in tiles))
         return kept
 
-    def _by_segments(self, tiles: list[Piece], arrays: Any, platform: str, watch: Watch) -> Any:
+    def _by_legs(self, tiles: list[Piece], arrays: Any, platform: str, watch: Watch) -> Any:
         tile = Tile(*(stacked[0] for stacked in self._stack(tiles)))
         states = compiled("start", platform)(self.kernel, arrays, tile)
         advance, kept = compiled("advance", platform), []
-        for done, sizes in zip(count(0, self.sizes.shape[1]), self.sizes):
+        for done, sizes in zip(count(0, self._leg), self.sizes):
             states, (moments, values) = advance(self.kernel, arrays, tile, states, done + 1, sizes)
             kept.append(self._recorded(np.asarray(moments), values, done))
             watch(len(tiles[0].seeds) / len(self.sizes))
@@ -119,8 +128,8 @@ class Job:
         return np.concatenate(moments, axis=-1)[None], joined
 
     def _recorded(self, moments: np.ndarray, values: Any, done: int) -> tuple[np.ndarray, Any]:
-        """The recorded rounds of the segment that follows `done` rounds."""
-        ends = self.recorded.searchsorted([done, done + self.sizes.shape[1]], side="right")
+        """The recorded rounds of the leg that follows `done` rounds."""
+        ends = self.recorded.searchsorted([done, done + self._leg], side="right")
         rounds = self.recorded[slice(*ends)] - done - 1
         return moments.take(rounds, -1), None if values is None else np.take(np.asarray(values), rounds, -2)
 
@@ -209,26 +218,36 @@ def _size(
 
     burst = max(form.burst for form in forms)
     scores = len(layout.metrics) * len(layout.regimes) * lanes * itemsize
-    longest = min(max(budget.scores / scores, 256), 5 * budget.call / (work * lanes))
-    segments = math.ceil(layout.rounds / max(longest, burst))
-    length = burst * math.ceil(layout.rounds / segments / burst)
-    segments = math.ceil(layout.rounds / length)
-    sizes = np.ones((segments * length, len(layout.regimes)), layout.dtype)
+    affordable = 5 * budget.call / (work * lanes)
+    held = 16 * budget.scores / scores if keep_values else 2**14
+    _, leg = _divide(layout.rounds, min(affordable, held), burst)
+    segments, length = _divide(leg, max(budget.scores / scores, 32), burst)
+    legs = math.ceil(layout.rounds / (segments * length))
+    sizes = np.ones((legs * segments * length, len(layout.regimes)), layout.dtype)
     for position, regime in enumerate(study.cells[0].regimes):
         sizes[: layout.rounds - 1, position] = regime.batch_sizes(layout.rounds)[1:]
 
     tiles = budget.call / (work * lanes * layout.rounds)
     if keep_values:
-        tiles = min(tiles, 16 * budget.scores / (scores * length))
+        tiles = min(tiles, held / leg)
     baseline = None if layout.baseline is None else layout.regimes.index(layout.baseline)
     return Job(
         Kernel(structure, lanes, baseline, keep_values),
         arrays,
-        sizes.reshape(segments, length, -1),
+        sizes.reshape(legs, segments, length, -1),
         layout.recorded,
         layout.dtype,
-        tiles=1 if segments > 1 else _power_of_two(min(tiles, _MOST_TILES)),
+        tiles=1 if legs > 1 else _power_of_two(min(tiles, _MOST_TILES)),
+        exclusive=hardware.platform == "cpu" and any(form.exclusive for form in forms),
     )
+
+
+def _divide(rounds: int, longest: float, burst: int) -> tuple[int, int]:
+    """Cut rounds into equal parts of whole bursts, with the least left over: (parts, length)."""
+    bursts = math.ceil(rounds / burst)
+    fewest = math.ceil(bursts / max(longest // burst, 1))
+    parts = min(range(fewest, 2 * fewest), key=lambda parts: -bursts % parts + parts / 4)
+    return parts, burst * math.ceil(bursts / parts)
 
 
 def _power_of_two(at_most: float) -> int:

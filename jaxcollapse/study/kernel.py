@@ -53,7 +53,22 @@ class Kernel:
     def advance(
         self, arrays: Sequence[Array], tile: Tile, states: list[State], first: Any, sizes: Array
     ) -> tuple[list[State], tuple[Array, Values | None]]:
-        """Play as many rounds as `sizes` has rows. Returns the moments, and the values if kept."""
+        """Play `sizes`, as (segment, round, regime). Returns moments, and values if kept.
+
+        Each segment is summarised as soon as it is played, while its scores are still in cache.
+        """
+        segments, rounds, _ = sizes.shape
+        starts = first + rounds * jnp.arange(segments)
+        states, (summaries, values) = lax.scan(
+            lambda states, each: self._segment(arrays, tile, states, *each), states, (starts, sizes)
+        )
+        if values is not None:
+            values = lax.collapse(jnp.moveaxis(values, 0, 2), 2, 4)
+        return states, (lax.collapse(jnp.moveaxis(summaries, 0, 3), 3, 5), values)
+
+    def _segment(
+        self, arrays: Sequence[Array], tile: Tile, states: list[State], first: Array, sizes: Array
+    ) -> tuple[list[State], tuple[Array, Values | None]]:
         structure, stream = self.structure, self._stream(tile)
         chains = structure.chains(tile.numbers, arrays)
         following, scores = [], {}
@@ -77,10 +92,10 @@ class Kernel:
             _, output = self.advance(arrays, tile, self.start(arrays, tile), 1, sizes)
             return jax.tree.map(lambda stacked, one: stacked.at[index].set(one), outputs, output)
 
-        metrics, regimes = len(self.structure.metrics), sizes.shape[1]
+        metrics, rounds, regimes = len(self.structure.metrics), sizes[..., 0].size, sizes.shape[2]
         series = regimes if self.baseline is None else 2 * regimes
-        summaries = jnp.zeros((len(tiles.seeds), 3, metrics, series, len(sizes)))
-        values = jnp.zeros((len(tiles.seeds), metrics, regimes, len(sizes), self.lanes))
+        summaries = jnp.zeros((len(tiles.seeds), 3, metrics, series, rounds))
+        values = jnp.zeros((len(tiles.seeds), metrics, regimes, rounds, self.lanes))
         return lax.fori_loop(0, count, play, (summaries, values if self.keep_values else None))
 
     def _stream(self, tile: Tile) -> Stream:

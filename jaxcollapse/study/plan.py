@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcollapse.models.base import Model, code_digest, digest
+from jaxcollapse.models.base import Model, digest, program_text
 from jaxcollapse.models.custom import as_model
 from jaxcollapse.parameters import one_of, real, unknown, whole
 from jaxcollapse.regimes import BUILT_IN, Power, Regime, parse
@@ -232,4 +232,4 @@ def _inspect(regime: Regime) -> str:
             f"regime {regime.name} must return a weighted average of its batches, with weights "
             f"that are non-negative, sum to 1 and ignore the data; in round 4 they are {weights}"
         )
-    return code_digest(pooled, regime, markers, 1.0)
+    return digest(program_text(pooled, regime, markers, 1.0))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcollapse.form import Form
-from jaxcollapse.lanes import materialise, per_seed, total
+from jaxcollapse.lanes import materialise, per_seed_factoring, total
 from jaxcollapse.linalg import Matrix, Vector, inner, solve, transpose
 from jaxcollapse.models.labelled import Labelled, by_row
 from jaxcollapse.models.linear.problems import Estimator, Observed, Problem, Synthetic
@@ -44,7 +44,7 @@ class Labels(_Fixed):
         problem = self.source.draw(stream, self.compress)
         root = self.source.samples**-0.5
         rank = self.source.rank(self.source.samples)
-        operator, offset = per_seed(lambda x, truth: self.estimator.operator(x, truth, rank))(
+        operator, offset = per_seed_factoring(lambda x, truth: self.estimator.operator(x, truth, rank))(
             root * problem.x, problem.truth
         )
         return _World(problem, root * transpose(operator), offset)
@@ -101,7 +101,7 @@ class LabelledRows(_Fixed):
         if self.estimator.full_rank and self.estimator.ridge is None:
             return solve(inner(x, x), inner(x, y[:, None]))[:, 0]
         rank = self.source.rank(jnp.count_nonzero(weights, axis=0))
-        return per_seed(self.estimator.solve)(x, y, world.truth, rank)
+        return per_seed_factoring(self.estimator.solve)(x, y, world.truth, rank)
 
     def score(self, world: Problem, fit: Vector) -> dict[str, Array]:
         return self.source.score(world, fit)

@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxcollapse.distributions import wishart_factor
 from jaxcollapse.form import Form
-from jaxcollapse.lanes import materialise, per_seed, total
+from jaxcollapse.lanes import materialise, per_seed_factoring, total
 from jaxcollapse.linalg import Matrix, Vector, identity, inner, solve, transpose
 from jaxcollapse.models.linear.problems import Estimator, Synthetic
 from jaxcollapse.random import Stream
@@ -79,4 +79,4 @@ class FreshRows(_Fresh):
         def fit_one(x: Array, y: Array, truth: Array) -> Array:
             return self.estimator.solve(root[:, None] * x, root * y, truth, rank)
 
-        return per_seed(fit_one)(x, y, world)
+        return per_seed_factoring(fit_one)(x, y, world)

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxcollapse.distributions import wishart_factor
-from jaxcollapse.lanes import per_seed, total
+from jaxcollapse.lanes import per_seed_factoring, total
 from jaxcollapse.linalg import Matrix, Vector, transpose
 from jaxcollapse.models.table import Table
 from jaxcollapse.parameters import Record
@@ -123,13 +123,13 @@ class Observed(Record):
             return jnp.sqrt(residuals @ residuals / (self.samples - (inverse > 0).sum()))
 
         train, test = self.table.split(stream)
-        small = per_seed(factor)(*train)
+        small = per_seed_factoring(factor)(*train)
         x, y = (small[:, :-1], small[:, -1]) if compress else train
         std = self.noise_std
         if std is None:
-            std = per_seed(residual_std)(small[:, :-1], small[:, -1])
+            std = per_seed_factoring(residual_std)(small[:, :-1], small[:, -1])
         truth = jnp.broadcast_to(self.reference[:, None], x.shape[1:])
-        return Problem(x, truth, std, y, transpose(per_seed(factor)(*test)) / len(test.y) ** 0.5)
+        return Problem(x, truth, std, y, transpose(per_seed_factoring(factor)(*test)) / len(test.y) ** 0.5)
 
     def rank(self, distinct_rows: Any) -> None:
         return None
