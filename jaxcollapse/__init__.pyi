@@ -21,3 +21,7 @@ from .study.running import trajectories as trajectories
 from .study.store import load as load
 from .tuning import optimize as optimize
 from .tuning import simulate as simulate
+from .models.neural.base import NeuralModel as NeuralModel
+from .models.neural.images import VAE as VAE
+from .models.neural.language import LanguageModel as LanguageModel
+from .models.neural.molecules import Diffusion as Diffusion

@@ -24,6 +24,11 @@ class Lineage(NamedTuple):
     memory: Any
 
 
+class Noise(NamedTuple):
+    synthetic: Any
+    fresh: Any
+
+
 class State(NamedTuple):
     world: Any
     lineages: list[Lineage]
@@ -50,49 +55,45 @@ class Chain(Record):
 
         Returns each regime's scores as (round, seed).
         """
-        burst = self.form.burst
+        world, burst = state.world, self.form.burst
 
-        def step(lineages: list[Lineage], inputs: Any) -> tuple[list[Lineage], list[Scores]]:
+        def step(lineages: list[Lineage], inputs: Any) -> tuple[list[Lineage], list[list[Scores]]]:
             round, sizes = inputs
-            noise = self.form.noise(stream.at(round).fork("synthetic"))
-            # XLA drops this draw unless a regime uses it.
-            fresh = self.form.noise(stream.at(round).fork("fresh"))
-            scores = []
-            for k in range(burst):
-                now = stream.at(round + k)
-                played = [
-                    self.play(pool, state.world, lineage, now, noise[k], fresh[k], size)
-                    for pool, lineage, size in zip(self.pools, lineages, sizes[k], strict=True)
-                ]
-                lineages = [lineage for lineage, _ in played]
-                scores.append([score for _, score in played])
-            return lineages, list(zip(*scores, strict=True))
+            lineages = list(lineages)
+            scores: list[list[Scores]] = [[] for _ in self.pools]
+            for k, noise in enumerate(self.noise(stream.at(round))):
+                for r, pool in enumerate(self.pools):
+                    fit = self.refit(pool, world, lineages[r], stream.at(round + k))
+                    scores[r].append(self.form.score(world, fit))
+                    lineages[r] = self.feed(pool, world, lineages[r], fit, noise, sizes[k, r])
+            return lineages, scores
 
         inputs = first + jnp.arange(0, len(sizes), burst), sizes.reshape(-1, burst, len(self.pools))
         lineages, scores = lax.scan(step, state.lineages, inputs)
-        return State(state.world, lineages), [jax.tree.map(_interleave, *each) for each in scores]
+        return State(world, lineages), [jax.tree.map(_interleave, *each) for each in scores]
 
-    def play(
-        self,
-        pool: Pool,
-        world: Any,
-        lineage: Lineage,
-        stream: Stream,
-        noise: Any,
-        fresh_noise: Any,
-        size: Array,
-    ) -> tuple[Lineage, Scores]:
-        """One round of one regime."""
+    def refit(self, pool: Pool, world: Any, lineage: Lineage, stream: Stream) -> Any:
+        """Fit what the regime has pooled."""
+        pooled = pool.read(lineage.pool, stream)
+        return self.form.fit(world, pooled, lineage.memory, stream.fork("fit"))
+
+    def feed(
+        self, pool: Pool, world: Any, lineage: Lineage, fit: Any, noise: Noise, size: Array
+    ) -> Lineage:
+        """Sample the next batch from a fit, and pool it."""
         form = self.form
-        fit = form.fit(world, pool.read(lineage.pool, stream), lineage.memory, stream.fork("fit"))
-        scores = form.score(world, fit)
 
         def draw(noise: Any, size: Array | None) -> Any:
             return form.sample(world, noise, fit, size)
 
-        fresh = None if pool.regime.fresh_share is None else form.real(world, fresh_noise, fit)
-        pooled = pool.add(form.restate(fit, lineage.pool), draw, noise, size, fresh)
-        return Lineage(materialise(pooled), form.remember(world, fit)), scores
+        fresh = None if pool.regime.fresh_share is None else form.real(world, noise.fresh, fit)
+        pooled = pool.add(form.restate(fit, lineage.pool), draw, noise.synthetic, size, fresh)
+        return Lineage(materialise(pooled), form.remember(world, fit))
+
+    def noise(self, stream: Stream) -> list[Noise]:
+        """The noise of a burst of rounds. XLA drops the fresh draw unless a regime uses it."""
+        draws = (self.form.noise(stream.fork(purpose)) for purpose in Noise._fields)
+        return list(map(Noise, *draws))
 
 
 def _interleave(*phases: Array) -> Array:

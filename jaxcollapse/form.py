@@ -1,6 +1,7 @@
 """What the loop needs of a model. It knows nothing of regimes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, ClassVar
 
 from jax import Array
@@ -19,7 +20,7 @@ class Form(Record):
     rows: ClassVar[bool] = False
     burst: ClassVar[int] = 1
     """How many rounds one call of `noise` serves."""
-    fewest_lanes: ClassVar[int] = 32
+    fewest_lanes: ClassVar[int] = 128
     """Below this many seeds a block, a CPU spends its time starting kernels."""
 
     @property
@@ -63,3 +64,18 @@ class Form(Record):
     def restate(self, fit: Any, pool: Any) -> Any:
         """Rewrite a pool's stored batches, if batches are stated relative to the current fit."""
         return pool
+
+
+class SlowForm(Form):
+    """A form whose fits take long enough to be watched.
+
+    The same chain runs it, but without `jit`, and one seed, regime and round at a time.
+    """
+
+    rows = True
+
+    tick: Callable[[float], None]
+    """Called often, with the share of a fit just done. It raises to abandon the work."""
+
+    def exhibit(self, world: Any, fit: Any, stem: Path) -> None:
+        """Save samples for people to look at, in files whose names start with `stem`."""

@@ -36,7 +36,6 @@ def per_seed_factoring(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _UNROLLED = 32
-_PIECE = 16
 
 
 @jax.jit
@@ -62,6 +61,21 @@ def materialise_pair(first: Array, second: Array) -> tuple[Array, Array]:
     return lax.platform_dependent(first, second, cpu=together, default=lambda *pair: pair)
 
 
+def fold_pieces(step: Callable[..., T], carry: T, *arrays: Array, rows: int = 16) -> T:
+    """`carry = step(carry, *pieces)` over short pieces of the first axis, which stay in cache."""
+    length = len(arrays[0])
+    if length <= _UNROLLED:
+        return step(carry, *arrays)
+
+    def piece(index: Array, carry: T) -> T:
+        take = partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
+        return step(carry, *materialise([take(array, index * rows, rows) for array in arrays]))
+
+    carry = lax.fori_loop(0, length // rows, piece, carry)
+    rest = length % rows
+    return step(carry, *(array[-rest:] for array in arrays)) if rest else carry
+
+
 def fold(step: Callable[..., T], carry: T, *arrays: Array) -> T:
     """`carry = step(carry, *rows)` down the first axis of `arrays`.
 
@@ -69,25 +83,16 @@ def fold(step: Callable[..., T], carry: T, *arrays: Array) -> T:
     over the pieces keeps compilation short at any length.
     """
 
-    def unrolled(carry: T, pieces: Any) -> T:
+    def unrolled(carry: T, *pieces: Array) -> T:
         for rows in zip(*map(jnp.unstack, pieces), strict=True):
             carry = step(carry, *rows)
         return carry
 
-    length = len(arrays[0])
-    if length <= _UNROLLED:
-        return unrolled(carry, arrays)
-
-    def piece(index: Array, carry: T) -> T:
-        pieces = [lax.dynamic_slice_in_dim(array, index * _PIECE, _PIECE) for array in arrays]
-        return unrolled(carry, materialise(pieces))
-
-    carry = lax.fori_loop(0, length // _PIECE, piece, carry)
-    return unrolled(carry, [array[length - length % _PIECE :] for array in arrays])
+    return fold_pieces(unrolled, carry, *arrays)
 
 
 @jax.jit
-def total(*factors: Array) -> Array:
+def total(*factors: Array, start: Array | None = None) -> Array:
     """The product of `factors`, summed over the first axis."""
 
     def add(partial_sum: Array, first: Array, *others: Array) -> Array:
@@ -96,7 +101,7 @@ def total(*factors: Array) -> Array:
         return partial_sum + first
 
     shape = jnp.broadcast_shapes(*(factor.shape[1:] for factor in factors))
-    return materialise(fold(add, jnp.zeros(shape), *factors))
+    return materialise(fold(add, jnp.zeros(shape) if start is None else start, *factors))
 
 
 def column(length: int) -> Array:

@@ -1,5 +1,8 @@
 """Small dense matrices, vectorised across seeds. Large ones go to LAPACK or its like."""
 
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,8 +16,23 @@ Vector = Float[Array, "rows seeds"]
 _LARGEST_BY_HAND = 64
 
 
-def _take(array: Array, index: Array, axis: int = 0) -> Array:
-    return materialise(lax.dynamic_index_in_dim(array, index, axis, keepdims=False))
+def _take(array: Array, index: Any, axis: int = 0) -> Array:
+    if isinstance(index, int):
+        return lax.index_in_dim(array, index, axis, keepdims=False)
+    return materialise(
+        lax.dynamic_index_in_dim(array, index, axis, False, allow_negative_indices=False)
+    )
+
+
+def _sweep(step: Callable[..., Any], matrix: Matrix) -> Any:
+    """`lax.scan` over a matrix's row numbers, written out if there are so few that it all fuses."""
+    if len(matrix) > 3:
+        return lax.scan(step, matrix, jnp.arange(len(matrix)))
+    outputs = []
+    for j in range(len(matrix)):
+        matrix, output = step(matrix, j)
+        outputs.append(output)
+    return matrix, jax.tree.map(lambda *rows: jnp.stack(rows), *outputs)
 
 
 def identity(size: int) -> Matrix:
@@ -44,7 +62,7 @@ def cholesky(matrix: Matrix) -> Matrix:
         row = materialise(jnp.where(column(size) >= j, row / jnp.sqrt(_take(row, j)), 0))
         return rest - row[:, None] * row, row
 
-    return lax.scan(eliminate, matrix, jnp.arange(size))[1]
+    return materialise(_sweep(eliminate, matrix)[1])
 
 
 @jax.jit
@@ -55,12 +73,12 @@ def solve(matrix: Matrix, right: Matrix) -> Matrix:
     if size > _LARGEST_BY_HAND:
         return per_seed_factoring(jnp.linalg.solve)(matrix, right)
 
-    def eliminate(j: Array, system: Matrix) -> Matrix:
+    def eliminate(system: Matrix, j: Array) -> tuple[Matrix, None]:
         factors = _take(system, j, axis=1)
         row = materialise(_take(system, j) / _take(factors, j))
-        return jnp.where(column(size)[..., None] == j, row, system - factors[:, None] * row)
+        return jnp.where(column(size)[..., None] == j, row, system - factors[:, None] * row), None
 
-    return lax.fori_loop(0, size, eliminate, jnp.concatenate([matrix, right], axis=1))[:, size:]
+    return _sweep(eliminate, materialise(jnp.concatenate([matrix, right], axis=1)))[0][:, size:]
 
 
 @jax.jit
@@ -75,7 +93,7 @@ def singular_values(matrix: Matrix) -> Vector:
     def reflect(rest: Matrix, line: Vector, first: Array) -> tuple[Matrix, Array]:
         """The Householder reflection that folds `line[first:]` into its first entry."""
         line = materialise(jnp.where(column(size) >= first, line, 0))
-        square, head = total(line, line), _take(line, first)
+        square, head = total(line, line), _take(line, first % size)
         length = jnp.where(head < 0, -1, 1) * jnp.sqrt(square)
         normal = materialise(line + (column(size) == first) * length)
         scale = jnp.where(square > 0, 1 / (square + head * length), 0)
@@ -88,7 +106,7 @@ def singular_values(matrix: Matrix) -> Vector:
         flipped, beside = reflect(transpose(rest), _take(rest, j), j + 1)
         return transpose(flipped), (on_diagonal, beside)
 
-    return jnp.sqrt(bidiagonal_spectrum(*lax.scan(reduce, matrix, jnp.arange(size))[1]))
+    return jnp.sqrt(bidiagonal_spectrum(*_sweep(reduce, matrix)[1]))
 
 
 @jax.jit

@@ -74,10 +74,12 @@ class RowPool(Pool):
         def stack(index: Any, rows: Any) -> Any:
             return write(rows, slot * self.stacks + index, draw(noise.repeat(index), None))
 
-        if self.grows:
-            rows = lax.fori_loop(0, size.astype(jnp.int32), stack, state.rows)
+        rows = state.rows
+        if self.grows and isinstance(size, jax.core.Tracer):
+            rows = lax.fori_loop(0, size.astype(jnp.int32), stack, rows)
         else:
-            rows = stack(0, state.rows)
+            for index in range(int(size) if self.grows else 1):
+                rows = stack(index, rows)
         if fresh is not None:
             rows = write(rows, self.ring * self.stacks, fresh)
             fresh = jax.nn.one_hot(self.ring, self.slots)

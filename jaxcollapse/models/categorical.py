@@ -139,7 +139,9 @@ class _Outcomes(_Frequencies):
         frequencies = super().draw(stream, weights, float(samples))
         counts = jnp.round(frequencies * samples).astype(jnp.int32)
         outcomes = jnp.arange(len(weights), dtype=jnp.int32)
-        return per_seed(lambda count: jnp.repeat(outcomes, count, total_repeat_length=samples))(counts)
+        return per_seed(lambda count: jnp.repeat(outcomes, count, total_repeat_length=samples))(
+            counts
+        )
 
     def fit(self, world: None, pooled: Any, memory: None, stream: Stream) -> Vector:
         outcomes, weights = pooled

@@ -61,7 +61,9 @@ def from_functions(
     for name in settings:
         if not any(name in inspect.signature(f).parameters for f in functions.values()):
             raise TypeError(f"none of sample, fit and score has an argument named {name}")
-    return Custom(sample, fit, score, jax.tree.map(np.asarray, truth), samples, settings).inspected()
+    return Custom(
+        sample, fit, score, jax.tree.map(np.asarray, truth), samples, settings
+    ).inspected()
 
 
 def as_model(model: Any) -> Model:

@@ -10,8 +10,8 @@ from jax import Array, lax
 
 from jaxcollapse.distributions import binomial
 from jaxcollapse.form import Form
-from jaxcollapse.lanes import column, fold, materialise, total
-from jaxcollapse.linalg import Matrix, Vector, identity, inner, solve, transpose
+from jaxcollapse.lanes import column, fold, fold_pieces, materialise, total
+from jaxcollapse.linalg import Matrix, Vector, identity, solve, transpose
 from jaxcollapse.models.base import Model
 from jaxcollapse.models.labelled import Labelled, by_row
 from jaxcollapse.models.table import Data, Rows, Table, TableModel
@@ -146,6 +146,8 @@ class _Fit(NamedTuple):
 class _Labels(Form):
     """X is reused, so a batch is the share of positive labels in each of its rows."""
 
+    fewest_lanes = 64
+
     source: _Synthetic | _Observed
     ridge: float
 
@@ -165,24 +167,38 @@ class _Labels(Form):
             return 1.0 * (noise.uniform(self.source.samples) < chances)
         return binomial(noise, size, chances) / size
 
-    def fit(self, world: _World, pooled: Any, memory: None, stream: Stream) -> _Fit:
-        return self.newton(world.x, pooled, 1 / len(pooled))
+    def remember(self, world: _World, fit: _Fit | None) -> Vector:
+        """Where the next search starts: at this fit, unless it was running off to infinity."""
+        return jnp.zeros_like(world.x[0]) if fit is None else fit.weights * (1 - fit.separated)
 
-    def newton(self, x: Matrix, labels: Vector, mass: Any) -> _Fit:
-        """Minimise the log loss from 0, halving any step that makes it worse."""
+    def fit(self, world: _World, pooled: Any, memory: Vector, stream: Stream) -> _Fit:
+        return self.newton(world.x, pooled, jnp.full((len(pooled), 1), 1 / len(pooled)), memory)
+
+    def newton(self, x: Matrix, labels: Vector, mass: Vector, start: Vector) -> _Fit:
+        """Minimise the log loss, halving any step that makes it worse."""
         prior = 2 * self.ridge * self.source.penalty[:, None] ** 2
         dim, seeds = x.shape[1:]
         eps = jnp.finfo(x.dtype).eps
 
         def improve(search: _Search) -> _Search:
             trial = search.weights + search.step
-            terms = _loss_terms(_margins(x, trial), labels)
-            losses, residuals, curvatures = materialise([mass * term for term in terms])
-            loss = total(losses) + total(prior * trial, trial) / 2
-            descent = total(x, residuals[:, None]) - prior * trial
-            hessian = inner(materialise(curvatures[:, None] * x), x)
+
+            def add(sums: Any, x: Matrix, labels: Vector, mass: Vector) -> Any:
+                terms = _loss_terms(_margins(x, trial), labels)
+                losses, residuals, curvatures = materialise([mass * term for term in terms])
+                loss, descent, hessian = sums
+                return (
+                    total(losses, start=loss),
+                    total(x, residuals[:, None], start=descent),
+                    total(
+                        materialise(curvatures[:, None] * x)[:, :, None], x[:, None], start=hessian
+                    ),
+                )
+
+            empty = total(prior * trial, trial) / 2, -prior * trial, jnp.zeros((dim, dim, seeds))
+            loss, descent, hessian = fold_pieces(add, empty, x, labels, mass, rows=8)
             # Damping keeps a singular Hessian solvable, and does not move the optimum.
-            damping = 10 * eps * total(curvatures) + 1e-20
+            damping = 10 * eps * jnp.trace(hessian) / dim + 1e-20
             step = solve(hessian + identity(dim) * (prior + damping), descent[:, None])[:, 0]
             better = ~search.done & (loss <= search.loss * (1 + 1e-4))
             return _Search(
@@ -193,11 +209,10 @@ class _Labels(Form):
                 steps=search.steps + 1,
             )
 
-        zero = jnp.zeros((dim, seeds))
         search = lax.while_loop(
             lambda search: ~search.done.all() & (search.steps < _MOST_STEPS),
             improve,
-            _Search(zero, zero, jnp.full(seeds, jnp.inf), jnp.zeros(seeds, bool), 0),
+            _Search(start, 0 * start, jnp.full(seeds, jnp.inf), jnp.zeros(seeds, bool), 0),
         )
         # At a true optimum the last step is tiny. Under separation margins keep growing by about 1.
         growth = materialise(jnp.abs(_margins(x, search.step)) * (mass > 0))
@@ -219,9 +234,9 @@ class _LabelledRows(_Labels):
     def sample(self, world: _World, noise: Stream, fit: _Fit, size: Array | None) -> Labelled:
         return Labelled.of(super().sample(world, noise, fit, size))
 
-    def fit(self, world: _World, pooled: Any, memory: None, stream: Stream) -> _Fit:
+    def fit(self, world: _World, pooled: Any, memory: Vector, stream: Stream) -> _Fit:
         mass, labels = by_row(*pooled, self.source.samples)
-        return self.newton(world.x, labels, mass)
+        return self.newton(world.x, labels, mass, memory)
 
 
 class _Search(NamedTuple):

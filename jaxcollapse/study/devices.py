@@ -12,16 +12,6 @@ from jaxcollapse.parameters import unknown
 
 _PLATFORMS = ("cpu", "gpu", "tpu")
 
-_CPU_OPTIONS: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,
-    # jaxlib 0.10.2 miscomputes the last rows of some reductions otherwise (jax#39103).
-    "xla_cpu_experimental_ynn_fusion_type": "",
-    # Each core runs its own block of seeds, so kernels should neither split nor overlap; and
-    # barriers must outlive fusion, which the expander pass would prevent.
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
-}
-
 
 class Hardware(NamedTuple):
     """What planning needs to know of the machine that will do the work."""
@@ -80,10 +70,6 @@ def cores() -> int:
 
 def host_memory() -> int:
     return int(psutil.virtual_memory().available)
-
-
-def compiler_options(platform: str) -> dict[str, Any]:
-    return _CPU_OPTIONS if platform == "cpu" else {}
 
 
 @contextlib.contextmanager

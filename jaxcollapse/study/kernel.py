@@ -11,9 +11,9 @@ from jax import Array, lax
 from jaxtyping import Float, UInt32
 
 from jaxcollapse.chain import Chain, State
+from jaxcollapse.compiler import loop_options
 from jaxcollapse.lanes import materialise
 from jaxcollapse.random import Stream
-from jaxcollapse.study.devices import compiler_options
 
 Values = Float[Array, "metrics regimes rounds seeds"]
 
@@ -79,10 +79,8 @@ class Kernel:
 
         rows = [scores[regime][metric] for metric in structure.metrics for regime in sorted(scores)]
         values = materialise(jnp.stack(rows)).reshape(-1, len(scores), len(sizes), self.lanes)
-        series = values
-        if self.baseline is not None:
-            series = jnp.concatenate([values, values - values[:, self.baseline, None]], axis=1)
-        return following, (moments(series, tile.seeds[2]), values if self.keep_values else None)
+        summary = moments(with_differences(values, self.baseline), tile.seeds[2])
+        return following, (summary, values if self.keep_values else None)
 
     def whole(self, arrays: Sequence[Array], tiles: Tile, count: Array, sizes: Array) -> Any:
         """The first `count` of many tiles, from start to end, in one call to the device."""
@@ -103,6 +101,13 @@ class Kernel:
         # Spare lanes repeat the last seed, so they can neither fail nor slow a loop on their own.
         lows = low + jnp.minimum(jnp.arange(self.lanes, dtype=jnp.uint32), count - 1)
         return Stream(*materialise((lows, high + (lows < low))))
+
+
+def with_differences(values: Any, baseline: int | None) -> Any:
+    """Append each regime's difference from the baseline, seed by seed."""
+    if baseline is None:
+        return values
+    return jnp.concatenate([values, values - values[:, baseline, None]], axis=1)
 
 
 def moments(values: Array, count: Array) -> Float[Array, "3 metrics series rounds"]:
@@ -127,5 +132,5 @@ def moments(values: Array, count: Array) -> Float[Array, "3 metrics series round
 @cache
 def compiled(method: str, platform: str) -> Callable[..., Any]:
     """A method of `Kernel` under `jit`, which keeps one program for each distinct kernel."""
-    jit = partial(jax.jit, static_argnums=0, compiler_options=compiler_options(platform))
+    jit = partial(jax.jit, static_argnums=0, compiler_options=loop_options(platform))
     return jit(getattr(Kernel, method), donate_argnums=3 if method == "advance" else ())

@@ -33,7 +33,9 @@ def merge(results: Iterable[Any], *, out: Any = None, overwrite: bool = False) -
         warnings.warn(f"the merged result lacks seeds {gaps}", stacklevel=2)
     if out is not None:
         with Folder.claim(out) as folder:
-            if not overwrite and any((folder.path / name).exists() for name in (RESULT, CHECKPOINT)):
+            if not overwrite and any(
+                (folder.path / name).exists() for name in (RESULT, CHECKPOINT)
+            ):
                 raise ValueError(f"{out} holds a run. Use another folder, or ask to overwrite")
             folder.finish(result)
     return result

@@ -46,6 +46,10 @@ class Layout:
     quantiles: list[float]
     baseline: str | None
 
+    @property
+    def baseline_position(self) -> int | None:
+        return None if self.baseline is None else self.regimes.index(self.baseline)
+
     def cells(self) -> list[dict[str, Any]]:
         """Every cell's full parameters, the last swept one varying fastest."""
         return [{**self.parameters, **swept} for swept in _product(self.grid)]

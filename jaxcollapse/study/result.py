@@ -73,7 +73,8 @@ def assemble(contents: Contents) -> xr.Dataset:
     filled = [tally or Tally(Seeds(), unstarted, unstarted, unstarted) for tally in tallies]
     count = np.array([len(tally.seeds) for tally in filled], float)[:, None, None, None]
     mean, std, nonfinite = (
-        np.array([getattr(tally, name) for tally in filled]) for name in ("mean", "std", "nonfinite")
+        np.array([getattr(tally, name) for tally in filled])
+        for name in ("mean", "std", "nonfinite")
     )
 
     own, paired = np.s_[:, :, :regimes], np.s_[:, :, regimes:]
@@ -81,7 +82,7 @@ def assemble(contents: Contents) -> xr.Dataset:
     columns = mean[own], stderr, exact[:, 0], count, nonfinite[own], std[own], exact[:, 1]
     stats = dict(zip(_STATS, columns, strict=True))
     if layout.baseline is not None:
-        heavy = np.isinf(stderr) | np.isinf(stderr[:, :, [layout.regimes.index(layout.baseline)]])
+        heavy = np.isinf(stderr) | np.isinf(stderr[:, :, [layout.baseline_position]])
         stderr = standard_error(std[paired], np.where(heavy & (std[paired] != 0), np.inf, 0), count)
         stats.update(zip(_PAIRED, (mean[paired], stderr, std[paired]), strict=True))
 
@@ -101,7 +102,10 @@ def assemble(contents: Contents) -> xr.Dataset:
 
     table = np.stack(np.broadcast_arrays(*stats.values()), axis=-1)
     variables = {
-        metric: ([*grid, "regime", "round", "stat"], table[:, row].reshape(*sizes, *table.shape[2:]))
+        metric: (
+            [*grid, "regime", "round", "stat"],
+            table[:, row].reshape(*sizes, *table.shape[2:]),
+        )
         for row, metric in enumerate(layout.metrics)
     }
     attrs = attributes(layout, device)

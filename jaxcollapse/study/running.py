@@ -12,12 +12,14 @@ import xarray as xr
 from jaxcollapse.parameters import optional, real, whole
 from jaxcollapse.regimes import PAPER, Regime
 from jaxcollapse.study.devices import Hardware
-from jaxcollapse.study.jobs import Job, Piece, prepare
+from jaxcollapse.study.jobs import Job, Piece
 from jaxcollapse.study.plan import plan, require_memory
 from jaxcollapse.study.progress import progress_bar
 from jaxcollapse.study.result import Contents, assemble, attributes, exact_values
 from jaxcollapse.study.seeds import Seeds
-from jaxcollapse.study.store import Folder
+from jaxcollapse.study.sizing import prepare
+from jaxcollapse.study.stepwise import StepwiseJob
+from jaxcollapse.study.store import Folder, folder_path
 from jaxcollapse.study.summary import Tally, standard_error
 from jaxcollapse.study.workers import Task, Workers, connect
 
@@ -79,7 +81,8 @@ def run(
     layout, chunk = study.layout, _CHUNK("chunk", chunk)
     rel_stderr = optional(real(1e-9, 1))("rel_stderr", rel_stderr)
     workers = connect(device, executor)
-    prepared = prepare(study, workers.hardware, chunk, keep_values=bool(layout.quantiles))
+    out = None if out is None else folder_path(out)
+    prepared = prepare(study, workers.hardware, chunk, bool(layout.quantiles), out)
 
     with contextlib.ExitStack() as stack:
         folder = None if out is None else stack.enter_context(Folder.claim(out))
@@ -99,6 +102,8 @@ def run(
         def precise(cell: int) -> bool:
             return _is_precise(tallies[cell], exact.result()[cell, 1], rel_stderr)
 
+        if folder and isinstance(prepared[0][0], StepwiseJob):
+            folder.checkpoint(snapshot, now=True)  # Says whose rounds and samples the folder holds.
         active = list(range(len(tallies)))
         try:
             for stage in _stages(study.seeds) if rel_stderr else [study.seeds]:
@@ -204,7 +209,7 @@ def _missing(
 def _tasks(work: Mapping[Job, list[Piece]], workers: Workers, chunk: int | None) -> Iterator[Task]:
     """Pack tiles into tasks, small enough that every worker gets a few."""
     for job, pieces in work.items():
-        lanes = job.kernel.lanes
+        lanes = job.lanes
         tiles = sum(-(-len(piece.seeds) // lanes) for piece in pieces)
         most = min(job.tiles * workers.calls_per_task, -(-tiles // (2 * workers.count)))
         packed, room = [], most

@@ -4,6 +4,7 @@ import contextlib
 import gzip
 import io
 import os
+import shutil
 import tempfile
 import time
 import warnings
@@ -23,6 +24,8 @@ from jaxcollapse.study.summary import Tally
 RESULT = "result.nc"
 CHECKPOINT = "checkpoint.nc.gz"
 DERIVED = ("result.csv", "plot.png")
+ROUNDS = "unfinished-rounds"
+SAMPLES = "generated-samples"
 
 _LEAST_INTERVAL = 2.0
 
@@ -84,10 +87,14 @@ def write_atomically(file: Path, data: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def writable_folder(out: Any) -> Path:
+def folder_path(out: Any) -> Path:
     if not isinstance(out, str | os.PathLike):
         raise TypeError(f"out must be the path of a folder, got {out!r}")
-    path = Path(out).expanduser()
+    return Path(out).expanduser().absolute()
+
+
+def writable_folder(out: Any) -> Path:
+    path = folder_path(out)
     try:
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
@@ -146,6 +153,8 @@ class Folder:
     def clear(self) -> None:
         for name in (CHECKPOINT, RESULT, *DERIVED):
             (self.path / name).unlink(missing_ok=True)
+        for name in ROUNDS, SAMPLES:
+            shutil.rmtree(self.path / name, ignore_errors=True)
 
     def checkpoint(self, snapshot: Callable[[], xr.Dataset], now: bool = False) -> None:
         """Save if a save is due. They are spaced to take at most 2% of the time."""
@@ -158,3 +167,4 @@ class Folder:
         write_atomically(self.path / RESULT, _encode(result))
         for outdated in (CHECKPOINT, *DERIVED):
             (self.path / outdated).unlink(missing_ok=True)
+        shutil.rmtree(self.path / ROUNDS, ignore_errors=True)

@@ -76,7 +76,9 @@ class RemoteWorkers(Workers):
 
     def __init__(self, device: Any, executor: Any) -> None:
         if device is not None and not isinstance(device, str):
-            raise TypeError(f"with an executor, device must be a name such as 'gpu', got {device!r}")
+            raise TypeError(
+                f"with an executor, device must be a name such as 'gpu', got {device!r}"
+            )
         self._device, self._client = device, None
         if hasattr(executor, "get_executor"):
             self._client, executor = executor, executor.get_executor(pure=False)

@@ -44,9 +44,9 @@ class Labels(_Fixed):
         problem = self.source.draw(stream, self.compress)
         root = self.source.samples**-0.5
         rank = self.source.rank(self.source.samples)
-        operator, offset = per_seed_factoring(lambda x, truth: self.estimator.operator(x, truth, rank))(
-            root * problem.x, problem.truth
-        )
+        operator, offset = per_seed_factoring(
+            lambda x, truth: self.estimator.operator(x, truth, rank)
+        )(root * problem.x, problem.truth)
         return _World(problem, root * transpose(operator), offset)
 
     def noise(self, stream: Stream) -> list[tuple[Vector, Stream]]:

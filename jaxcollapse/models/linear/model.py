@@ -105,7 +105,9 @@ class LinearRegression(Model):
             return LabelledRows(source, Estimator(ridge, penalty, tall))
         estimator = Estimator(ridge, penalty, samples >= dim)
         if fixed:
-            return Labels(source, estimator, statistics, min(dim, samples) if statistics else samples)
+            return Labels(
+                source, estimator, statistics, min(dim, samples) if statistics else samples
+            )
         damped = isinstance(ridge, float) and ridge >= 0.01 * self.eigenvalues.max()
         if statistics and (damped or _well_conditioned(samples, dim)):
             return NormalEquations(source, estimator)

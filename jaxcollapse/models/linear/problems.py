@@ -129,7 +129,9 @@ class Observed(Record):
         if std is None:
             std = per_seed_factoring(residual_std)(small[:, :-1], small[:, -1])
         truth = jnp.broadcast_to(self.reference[:, None], x.shape[1:])
-        return Problem(x, truth, std, y, transpose(per_seed_factoring(factor)(*test)) / len(test.y) ** 0.5)
+        return Problem(
+            x, truth, std, y, transpose(per_seed_factoring(factor)(*test)) / len(test.y) ** 0.5
+        )
 
     def rank(self, distinct_rows: Any) -> None:
         return None

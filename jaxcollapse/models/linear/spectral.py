@@ -19,7 +19,6 @@ from jaxcollapse.random import Stream
 
 class _Spectral(Form):
     burst = 4
-    fewest_lanes = 128
 
     rank: int
     """min(T, d)."""
@@ -66,7 +65,9 @@ class LeastSquares(_Spectral):
     def world(self, stream: Stream) -> _Factor:
         diagonal, beside = self.squared_bidiagonal(stream)
         coupling = jnp.sqrt(jnp.pad(beside, ((1, 0), (0, 0))) / diagonal)
-        return _Factor(lax.rsqrt(diagonal), coupling, self.truth(stream)[1] if self.hidden else None)
+        return _Factor(
+            lax.rsqrt(diagonal), coupling, self.truth(stream)[1] if self.hidden else None
+        )
 
     def fit(self, world: _Factor, pooled: Vector, memory: None, stream: Stream) -> Vector:
         # The normal equations BᵀBŵ = Xᵀȳ say that Bŵ is the pooled statistic.

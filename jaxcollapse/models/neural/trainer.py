@@ -1,0 +1,150 @@
+"""One optax trainer for every network. Each step is compiled once, whatever the pool's size."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+import optax
+from jax import Array
+
+from jaxcollapse.compiler import network_options
+from jaxcollapse.models.neural.base import Network, NeuralModel, count, take
+
+Tick = Callable[[float], None]
+
+_ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1.0, b2=0.99))
+_WARM_UP = 0.05
+_ROWS_AT_ONCE = {"cpu": 64}
+
+
+def weights(network: Network) -> Any:
+    return eqx.filter(network, eqx.is_inexact_array)
+
+
+def with_weights(network: Network, weights: Any) -> Network:
+    return eqx.combine(weights, network)  # type: ignore[no-any-return]
+
+
+def train(
+    model: NeuralModel, network: Network, rows: Any, row_weights: np.ndarray, key: Array, tick: Tick
+) -> Network:
+    """Fit weighted rows. Rows at weight 0 cost nothing, and do not lengthen an epoch."""
+    steps = model.steps or math.ceil(
+        model.epochs * np.count_nonzero(row_weights) / model.batch_size
+    )
+    optimizer = model.optimizer or _ADAM
+    rates = np.ones(steps) if model.optimizer else model.learning_rate * _schedule(steps)
+    batches = _batches(
+        row_weights, model.batch_size, np.random.default_rng(jax.random.key_data(key).tolist())
+    )
+
+    learned, rest = eqx.partition(network, eqx.is_inexact_array)
+    # The step overwrites its inputs, so it gets copies.
+    state = jax.tree.map(lambda array: array.copy(), (learned, optimizer.init(learned), key))
+    step, (fixed, static) = _compiled(_step, key), _freeze(rest)
+    last = None
+    for rate, batch in zip(rates.tolist(), batches, strict=False):
+        state, loss = step((static, optimizer), state, fixed, take(rows, batch), rate)
+        # Staying one step ahead keeps the device busy, and progress and Ctrl-C truthful.
+        jax.block_until_ready(last)
+        last = loss
+        tick(1 / steps)
+    return with_weights(network, state[0])
+
+
+def _schedule(steps: int) -> np.ndarray:
+    done = (np.arange(steps) + 0.5) / steps
+    return np.minimum(done / _WARM_UP, 1) * (0.55 + 0.45 * np.cos(np.pi * done))  # type: ignore[no-any-return]
+
+
+def _batches(weights: np.ndarray, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Row numbers, epoch after epoch, by systematic resampling: equal weights give a shuffle."""
+    used = np.flatnonzero(weights)
+    edges = np.cumsum(weights[used], dtype=float)
+    edges *= len(used) / edges[-1]
+    waiting = used[:0]
+    while True:
+        while len(waiting) < size:
+            picks = edges[:-1].round(2).searchsorted(np.arange(len(used)) + rng.random(), "right")
+            waiting = np.append(waiting, rng.permutation(used[picks]))
+        yield waiting[:size]
+        waiting = waiting[size:]
+
+
+def _step(static: Any, state: Any, fixed: Any, rows: Any, rate: Any) -> tuple[Any, Array]:
+    (structure, optimizer), (learned, memory, key) = static, state
+    key, now = jax.random.split(key)
+
+    def loss(learned: Any) -> Array:
+        network = eqx.combine(learned, _thaw(fixed, structure))
+        return _each_row("loss", network, rows, now).mean()  # type: ignore[no-any-return]
+
+    value, gradient = jax.value_and_grad(loss)(learned)
+    updates, memory = optax.with_extra_args_support(optimizer).update(
+        gradient, memory, learned, value=value, grad=gradient, value_fn=loss
+    )
+    return (optax.apply_updates(learned, optax.tree.scale(rate, updates)), memory, key), value
+
+
+def rehearse(network: Network, optimizer: Any, rows: Any, key: Array) -> Any:
+    """One training step, for tracing."""
+    optimizer = optimizer or _ADAM
+    learned, rest = eqx.partition(network, eqx.is_inexact_array)
+    fixed, static = _freeze(rest)
+    return _step((static, optimizer), (learned, optimizer.init(learned), key), fixed, rows, 1.0)
+
+
+def apply(method: str, network: Network, rows: Any, key: Array, tick: Tick) -> Any:
+    """A network's method on every row, in blocks of one size."""
+    size = _ROWS_AT_ONCE.get(key.device.platform, 2048)
+    total = count(rows)
+    call, (arrays, structure) = _compiled(_block, key), _freeze(network)
+    parts = []
+    for first in range(0, total, size):
+        index = np.minimum(np.arange(first, first + size), total - 1)
+        parts.append(
+            jax.device_get(call((structure, method), index, arrays, take(rows, index), key))
+        )
+        tick(0)
+    return jax.tree.map(lambda *blocks: np.concatenate(blocks)[:total], *parts)
+
+
+def _block(static: Any, index: Array, arrays: Any, rows: Any, key: Array) -> Any:
+    structure, method = static
+    network = eqx.nn.inference_mode(_thaw(arrays, structure))
+    made = _each_row(method, network, rows, key, index)
+    return made if method == "loss" else jax.tree.map(lambda a, b: a.astype(b.dtype), made, rows)
+
+
+def _each_row(method: str, network: Any, rows: Any, key: Array, index: Any = None) -> Any:
+    index = np.arange(count(rows)) if index is None else index
+    # Networks tolerate an accelerator's fast matrix products, unlike the statistical models.
+    with jax.default_matmul_precision("default"):
+        call = getattr(network, method)
+        return jax.vmap(lambda row, i: call(row, jax.random.fold_in(key, i)))(rows, index)
+
+
+def _freeze(network: Any) -> tuple[Any, Any]:
+    """A network's arrays, and the rest of it in a form that `jit` can treat as static."""
+    arrays, rest = eqx.partition(network, eqx.is_array)
+    leaves, structure = jax.tree.flatten(rest)
+    return arrays, (tuple(leaves), structure)
+
+
+def _thaw(arrays: Any, static: Any) -> Any:
+    return eqx.combine(arrays, jax.tree.unflatten(static[1], static[0]))
+
+
+def _compiled(function: Callable[..., Any], key: Array) -> Callable[..., Any]:
+    return _jit(function, key.device.platform)
+
+
+@cache
+def _jit(function: Callable[..., Any], platform: str) -> Callable[..., Any]:
+    donated = (1,) if function is _step else ()
+    options = network_options(platform)
+    return jax.jit(function, static_argnums=0, donate_argnums=donated, compiler_options=options)

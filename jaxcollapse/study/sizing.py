@@ -1,0 +1,157 @@
+"""Grouping cells by the program that they need, and sizing that program for the device."""
+
+import math
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxcollapse.chain import Chain
+from jaxcollapse.form import SlowForm
+from jaxcollapse.pools import pool_for
+from jaxcollapse.study.devices import Hardware, settings
+from jaxcollapse.study.jobs import CompiledJob, Job
+from jaxcollapse.study.kernel import Kernel, Structure, Tile
+from jaxcollapse.study.plan import Cell, Study, require_memory
+from jaxcollapse.study.stepwise import StepwiseJob
+
+
+class Budget(NamedTuple):
+    state: int
+    """Bytes of state in a block of seeds: it should stay in cache."""
+    lanes: int
+    scores: int
+    """Bytes of scores held before they are summarised."""
+    call: float
+    """Work in one call: enough to hide its overhead, and short enough for Ctrl-C."""
+
+
+_CPU = Budget(state=2**16, lanes=2**10, scores=2**18, call=2e8)
+_ACCELERATOR = Budget(state=2**25, lanes=2**20, scores=2**28, call=4e10)
+_MOST_TILES = 256
+
+
+def prepare(
+    study: Study, hardware: Hardware, chunk: int | None, keep_values: bool, out: Path | None = None
+) -> list[tuple[Job, list[float]]]:
+    """Each cell's job and traced numbers. Refuses what the device cannot hold."""
+    layout = study.layout
+    if layout.dtype == "float64" and hardware.platform == "tpu":
+        raise ValueError("dtype float64 is not available on a TPU; use float32 or device='cpu'")
+    jobs: dict[Any, Job] = {}
+    prepared: list[tuple[Job, list[float]]] = []
+    for cell, parameters in zip(study.cells, layout.cells(), strict=True):
+        chains, positions = chains_of(cell, layout.rounds)
+        if isinstance(chains[0].form, SlowForm):
+            prepared.append((StepwiseJob(cell, parameters, layout, out, keep_values), []))
+            continue
+        leaves, tree = jax.tree.flatten(chains)
+        is_array = tuple(isinstance(leaf, np.ndarray) for leaf in leaves)
+        structure = Structure(tree, is_array, positions, tuple(layout.metrics))
+        arrays = [leaf for leaf in leaves if isinstance(leaf, np.ndarray)]
+        numbers = [leaf for leaf in leaves if not isinstance(leaf, np.ndarray)]
+        key = structure, *map(_identity, arrays)
+        if key not in jobs:
+            seeds = min(len(study.seeds), chunk or len(study.seeds))
+            jobs[key] = _size(
+                study, structure, chains, arrays, len(numbers), hardware, seeds, keep_values
+            )
+        prepared.append((jobs[key], numbers))
+    return prepared
+
+
+def chains_of(cell: Cell, rounds: int) -> tuple[list[Chain], tuple[tuple[int, ...], ...]]:
+    """One chain for each distinct form, and the positions of its regimes."""
+    groups: dict[Any, tuple[Any, dict[int, Any]]] = {}
+    for position, regime in enumerate(cell.regimes):
+        form = cell.model.form(regime, rounds)
+        leaves, tree = jax.tree.flatten(form)
+        _, pools = groups.setdefault((tree, *map(_identity, leaves)), (form, {}))
+        pools[position] = pool_for(regime, rounds, form.rows)
+    chains = [Chain(form, list(pools.values())) for form, pools in groups.values()]
+    return chains, tuple(tuple(pools) for _, pools in groups.values())
+
+
+def _identity(leaf: Any) -> Any:
+    """A key that is equal for equal leaves. Large arrays are data, which models share."""
+    if isinstance(leaf, float):
+        return leaf
+    if isinstance(leaf, np.ndarray) and leaf.nbytes < 2**23:
+        return leaf.shape, leaf.tobytes()
+    return id(leaf)
+
+
+def _size(
+    study: Study,
+    structure: Structure,
+    chains: list[Chain],
+    arrays: list[np.ndarray],
+    numbers: int,
+    hardware: Hardware,
+    seeds: int,
+    keep_values: bool,
+) -> Job:
+    layout = study.layout
+    budget = _CPU if hardware.platform == "cpu" else _ACCELERATOR
+    forms = [chain.form for chain in chains]
+    itemsize = np.dtype(layout.dtype).itemsize
+    shapes = tuple(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays)
+    stored, largest = _footprint(structure, numbers, shapes, layout.dtype)
+    peak = 4 * (stored + largest) * itemsize
+    advice = "use fewer rounds, samples or dimensions"
+    require_memory(peak, "one seed of this model", advice, hardware.memory)
+
+    work = stored * max(form.effort for form in forms) + 8
+    wanted = max(budget.state / (stored * itemsize), *(form.fewest_lanes for form in forms))
+    affordable = min(hardware.memory / 8 / peak, 50 * budget.call / work)
+    lanes = _power_of_two(min(wanted, budget.lanes, affordable, 2 * seeds - 1))
+
+    burst = max(form.burst for form in forms)
+    scores = len(layout.metrics) * len(layout.regimes) * lanes * itemsize
+    affordable = 5 * budget.call / (work * lanes)
+    held = 16 * budget.scores / scores if keep_values else 2**14
+    _, leg = _divide(layout.rounds, min(affordable, held), burst)
+    segments, length = _divide(leg, max(budget.scores / scores, 32), burst)
+    legs = math.ceil(layout.rounds / (segments * length))
+    sizes = np.ones((legs * segments * length, len(layout.regimes)), layout.dtype)
+    for position, regime in enumerate(study.cells[0].regimes):
+        sizes[: layout.rounds - 1, position] = regime.batch_sizes(layout.rounds)[1:]
+
+    tiles = budget.call / (work * lanes * layout.rounds)
+    if keep_values:
+        tiles = min(tiles, held / leg)
+    return CompiledJob(
+        kernel=Kernel(structure, lanes, layout.baseline_position, keep_values),
+        arrays=arrays,
+        sizes=sizes.reshape(legs, segments, length, -1),
+        recorded=layout.recorded,
+        dtype=layout.dtype,
+        lanes=lanes,
+        keeps_values=keep_values,
+        tiles=1 if legs > 1 else _power_of_two(min(tiles, _MOST_TILES)),
+        exclusive=hardware.platform == "cpu" and any(form.exclusive for form in forms),
+    )
+
+
+def _divide(rounds: int, longest: float, burst: int) -> tuple[int, int]:
+    """Cut rounds into equal parts of whole bursts, with the least left over: (parts, length)."""
+    bursts = math.ceil(rounds / burst)
+    fewest = math.ceil(bursts / max(longest // burst, 1))
+    parts = min(range(fewest, 2 * fewest), key=lambda parts: -bursts % parts + parts / 4)
+    return parts, burst * math.ceil(bursts / parts)
+
+
+def _power_of_two(at_most: float) -> int:
+    return 1 << max(int(at_most), 1).bit_length() - 1
+
+
+@lru_cache(maxsize=256)
+def _footprint(structure: Structure, numbers: int, arrays: Any, dtype: str) -> tuple[int, int]:
+    """How many numbers one seed carries between rounds, and the most in any array of its set-up."""
+    with settings(dtype):
+        tile = Tile(np.zeros(numbers, dtype), np.zeros(3, np.uint32))
+        program = jax.make_jaxpr(Kernel(structure, lanes=1).start)(arrays, tile)
+    made = [math.prod(out.aval.shape) for step in program.eqns for out in step.outvars]
+    return sum(math.prod(out.shape) for out in program.out_avals), max(made)
