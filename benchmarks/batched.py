@@ -165,7 +165,7 @@ def logistic(dim, samples, rounds, seeds):
                         break
                     p = 1 / (1 + np.exp(-(fit @ xt)))
             w = fits[:, :, 0]
-            softplus = np.log1p(np.exp(np.linalg.norm(w, axis=-1, keepdims=True) * nodes))
+            softplus = np.logaddexp(0, np.linalg.norm(w, axis=-1, keepdims=True) * nodes)
             yield np.array([((w - truth) ** 2).sum(-1), softplus @ masses - slope * w[..., 0]])
 
     return _summarise(chain, seeds, 100_000 // (dim * samples))

@@ -1,3 +1,4 @@
+from . import regimes as regimes
 from . import theory as theory
 from .models.categorical import Categorical as Categorical
 from .models.custom import RowModel as RowModel
@@ -5,6 +6,10 @@ from .models.custom import from_functions as from_functions
 from .models.gaussian import Gaussian as Gaussian
 from .models.linear.model import LinearRegression as LinearRegression
 from .models.logistic import LogisticRegression as LogisticRegression
+from .models.neural.base import NeuralModel as NeuralModel
+from .models.neural.images import VAE as VAE
+from .models.neural.language import LanguageModel as LanguageModel
+from .models.neural.molecules import Diffusion as Diffusion
 from .plotting import plot as plot
 from .regimes import Accumulate as Accumulate
 from .regimes import Decay as Decay
@@ -21,7 +26,3 @@ from .study.running import trajectories as trajectories
 from .study.store import load as load
 from .tuning import optimize as optimize
 from .tuning import simulate as simulate
-from .models.neural.base import NeuralModel as NeuralModel
-from .models.neural.images import VAE as VAE
-from .models.neural.language import LanguageModel as LanguageModel
-from .models.neural.molecules import Diffusion as Diffusion

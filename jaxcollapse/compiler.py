@@ -8,11 +8,16 @@ _CPU = {
     "xla_cpu_experimental_ynn_fusion_type": "",
 }
 
-# Each core runs its own block of seeds, so kernels should neither split nor overlap. And
-# barriers must outlive fusion, which their expander pass would prevent.
 _CPU_LOOP = {
+    # Each core runs its own block of seeds, so kernels should neither overlap nor split.
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,cse_barrier_expander",
+    "xla_disable_hlo_passes": ",".join(
+        [
+            "cpu-parallel-task-assigner",
+            "cse_barrier_expander",  # It would remove barriers before fusion sees them.
+            "small-while-loop-hoisting",  # It cannot compile a loop that holds a barrier.
+        ]
+    ),
 }
 
 

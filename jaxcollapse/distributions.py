@@ -20,7 +20,7 @@ _REJECTED = -1.0
 def _until_accepted(stream: Stream, attempt: Callable[[Stream], Draws], draws: Draws) -> Draws:
     """Retry every rejected entry. Each sees its own attempts, whatever its neighbours need."""
 
-    def retry(state: tuple[Array, Draws]) -> tuple[Array, Draws]:
+    def retry(state: tuple[int, Draws]) -> tuple[int, Draws]:
         tries, draws = state
         return tries + 1, jnp.where(draws == _REJECTED, attempt(stream.repeat(tries)), draws)
 

@@ -49,7 +49,8 @@ class Record:
 
 
 def _flatten(record: Any) -> tuple[list[Any], Any]:
-    traced, static = {}, {}
+    traced: dict[str, Any] = {}
+    static: dict[str, Any] = {}
     for name, value in sorted(vars(record).items()):
         is_static = value is None or isinstance(value, int | str) or callable(value)
         (static if is_static else traced)[name] = value

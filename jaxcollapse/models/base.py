@@ -25,6 +25,8 @@ class Model(Record):
     """A family of fits together with the truth that they estimate."""
 
     metrics: ClassVar[tuple[str, ...]]
+    differentiable: ClassVar[bool] = False
+    """Whether gradients through its forms are right. Discrete draws would make them biased."""
 
     def form(self, regime: Regime, rounds: int) -> Form:
         """The cheapest exact way to simulate this model, given what the regime needs."""

@@ -19,8 +19,9 @@ class Labelled(NamedTuple):
         return cls(jnp.broadcast_to(column(len(labels)).astype(jnp.int32), labels.shape), labels)
 
 
-def by_row(pool: Labelled, weights: Array, samples: int) -> tuple[Array, Array]:
+def by_row(pooled: tuple[Labelled, Array], samples: int) -> tuple[Array, Array]:
     """The total weight and the mean label of each row of X."""
+    pool, weights = pooled
 
     def gather(row: Array, values: Array) -> Array:
         return jax.ops.segment_sum(weights * values, row, samples, mode="promise_in_bounds")

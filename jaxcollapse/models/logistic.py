@@ -235,7 +235,7 @@ class _LabelledRows(_Labels):
         return Labelled.of(super().sample(world, noise, fit, size))
 
     def fit(self, world: _World, pooled: Any, memory: Vector, stream: Stream) -> _Fit:
-        mass, labels = by_row(*pooled, self.source.samples)
+        mass, labels = by_row(pooled, self.source.samples)
         return self.newton(world.x, labels, mass, memory)
 
 

@@ -106,13 +106,14 @@ class CompiledJob(Job):
 
     def _at_once(self, tiles: list[Piece], arrays: Any, platform: str, watch: Watch) -> Any:
         whole = compiled("whole", platform)
-        moments, values = whole(self.kernel, arrays, self._stack(tiles), len(tiles), self.sizes[0])
-        kept = self._recorded(np.asarray(moments)[: len(tiles)], values, 0)
+        outputs = whole(self.kernel, arrays, self.stack(tiles), len(tiles), self.sizes[0])
+        moments, values = jax.tree.map(lambda output: np.asarray(output)[: len(tiles)], outputs)
+        kept = self._recorded(moments, values, 0)
         watch(sum(len(tile.seeds) for tile in tiles))
         return kept
 
     def _by_legs(self, tiles: list[Piece], arrays: Any, platform: str, watch: Watch) -> Any:
-        tile = Tile(*(stacked[0] for stacked in self._stack(tiles)))
+        tile = Tile(*(stacked[0] for stacked in self.stack(tiles)))
         states = compiled("start", platform)(self.kernel, arrays, tile)
         advance, kept = compiled("advance", platform), []
         for done, sizes in zip(count(0, self._leg), self.sizes):
@@ -131,7 +132,7 @@ class CompiledJob(Job):
             np.asarray(values), rounds, -2
         )
 
-    def _stack(self, tiles: list[Piece]) -> Tile:
+    def stack(self, tiles: list[Piece]) -> Tile:
         numbers = np.zeros((self.tiles, len(tiles[0].numbers)), self.dtype)
         seeds = np.zeros((self.tiles, 3), np.uint32)
         numbers[: len(tiles)] = [tile.numbers for tile in tiles]

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Float, UInt32
+from jaxtyping import Float
 
-from jaxcollapse.chain import Chain, State
+from jaxcollapse.chain import Chain, Scores, State
 from jaxcollapse.compiler import loop_options
 from jaxcollapse.lanes import materialise
 from jaxcollapse.random import Stream
@@ -34,8 +34,9 @@ class Structure:
 
 
 class Tile(NamedTuple):
-    numbers: Float[Array, " parameters"]
-    seeds: UInt32[Array, "3"]
+    numbers: Any
+    """The cell's traced parameters."""
+    seeds: Any
     """The first seed's low and high words, and how many seeds follow from it."""
 
 
@@ -59,9 +60,11 @@ class Kernel:
         """
         segments, rounds, _ = sizes.shape
         starts = first + rounds * jnp.arange(segments)
-        states, (summaries, values) = lax.scan(
-            lambda states, each: self._segment(arrays, tile, states, *each), states, (starts, sizes)
-        )
+
+        def play(states: list[State], segment: tuple[Array, Array]) -> Any:
+            return self._segment(arrays, tile, states, *segment)
+
+        states, (summaries, values) = lax.scan(play, states, (starts, sizes))
         if values is not None:
             values = lax.collapse(jnp.moveaxis(values, 0, 2), 2, 4)
         return states, (lax.collapse(jnp.moveaxis(summaries, 0, 3), 3, 5), values)
@@ -71,7 +74,8 @@ class Kernel:
     ) -> tuple[list[State], tuple[Array, Values | None]]:
         structure, stream = self.structure, self._stream(tile)
         chains = structure.chains(tile.numbers, arrays)
-        following, scores = [], {}
+        following = []
+        scores: dict[int, Scores] = {}
         for chain, state, positions in zip(chains, states, structure.positions, strict=True):
             state, played = chain.advance(state, stream, first, sizes[:, list(positions)])
             following.append(state)

@@ -33,7 +33,8 @@ class Sketch(NamedTuple):
         keys = np.concatenate([s.keys >> (shift - s.shift)[..., None] for s in (self, other)], -1)
         counts = np.concatenate([self.counts, other.counts], -1)
         order = np.argsort(keys, kind="stable")
-        return _coarsen(*(np.take_along_axis(a, order, -1) for a in (keys, counts)), shift)
+        keys, counts = (np.take_along_axis(array, order, -1) for array in (keys, counts))
+        return _coarsen(keys, counts, shift)
 
     def quantiles(self, levels: Sequence[float]) -> list[np.ndarray]:
         """The inverse of the empirical distribution function, interpolated within its bin."""

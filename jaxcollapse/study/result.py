@@ -81,8 +81,8 @@ def assemble(contents: Contents) -> xr.Dataset:
     stderr = standard_error(std[own], exact[:, 1], count)
     columns = mean[own], stderr, exact[:, 0], count, nonfinite[own], std[own], exact[:, 1]
     stats = dict(zip(_STATS, columns, strict=True))
-    if layout.baseline is not None:
-        heavy = np.isinf(stderr) | np.isinf(stderr[:, :, [layout.baseline_position]])
+    if (baseline := layout.baseline_position) is not None:
+        heavy = np.isinf(stderr) | np.isinf(stderr[:, :, [baseline]])
         stderr = standard_error(std[paired], np.where(heavy & (std[paired] != 0), np.inf, 0), count)
         stats.update(zip(_PAIRED, (mean[paired], stderr, std[paired]), strict=True))
 
@@ -95,7 +95,7 @@ def assemble(contents: Contents) -> xr.Dataset:
         sketch = Sketch(*map(np.array, zip(*sketches, strict=True)))
         names = [f"q{level:g}" for level in layout.quantiles]
         stats.update(zip(names, sketch.quantiles(layout.quantiles), strict=True))
-        dims = [*grid, "metric", "regime", "round", "bin"]
+        dims = [*grid, "sketch_metric", "regime", "round", "bin"]
         for name, array in zip(_SKETCH, sketch, strict=True):
             shaped = array.reshape(*sizes, *array.shape[1:])
             coords[name] = dims[: shaped.ndim], shaped

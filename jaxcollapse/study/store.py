@@ -23,7 +23,7 @@ from jaxcollapse.study.summary import Tally
 
 RESULT = "result.nc"
 CHECKPOINT = "checkpoint.nc.gz"
-DERIVED = ("result.csv", "plot.png")
+CSV, PLOT = DERIVED = "result.csv", "plot.png"
 ROUNDS = "unfinished-rounds"
 SAMPLES = "generated-samples"
 

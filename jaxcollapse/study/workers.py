@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -53,7 +53,7 @@ class Workers:
             abandoned.set()
             threads.shutdown(wait=False)
 
-    def map(self, method: str, tasks: Iterable[Task], watch: Watch) -> Iterator[Any]:
+    def map(self, method: str, tasks: Iterable[Task], watch: Watch) -> Generator[Any]:
         """Apply a method of `Job` to each task, in order and with few in flight."""
         waiting: deque[Future[Any]] = deque()
         with self._submitter(method, watch) as submit:

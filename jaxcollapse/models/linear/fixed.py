@@ -91,11 +91,11 @@ class LabelledRows(_Fixed):
     def real(self, world: Problem, noise: Stream, fit: Vector | None) -> Labelled:
         return self.sample(world, noise, None, None)
 
-    def sample(self, world: Problem, noise: Stream, fit: Any, size: None | Array) -> Labelled:
+    def sample(self, world: Problem, noise: Stream, fit: Any, size: Array | None) -> Labelled:
         return Labelled.of(self.labels(world, noise.normal(self.source.samples), fit))
 
     def fit(self, world: Problem, pooled: Any, memory: None, stream: Stream) -> Vector:
-        weights, labels = by_row(*pooled, self.source.samples)
+        weights, labels = by_row(pooled, self.source.samples)
         root = jnp.sqrt(weights)
         x, y = materialise((root[:, None] * world.x, root * labels))
         if self.estimator.full_rank and self.estimator.ridge is None:

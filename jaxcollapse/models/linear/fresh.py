@@ -44,7 +44,8 @@ class NormalEquations(_Fresh):
         samples, dim = size * self.source.samples, self.source.dim
         factor = wishart_factor(stream, samples, dim)
         errors = total(factor, stream.fork("labels").normal(dim)[:, None])
-        return [_Design(*materialise((inner(factor, factor) / samples, errors / samples)), stream)]
+        gram, errors = materialise((inner(factor, factor) / samples, errors / samples))
+        return [_Design(gram, errors, stream)]
 
     def sample(self, world: Vector, noise: _Design, fit: Vector, size: Array | None) -> Matrix:
         gram, errors, _ = noise if size is None else self.noise(noise.stream, size)[0]

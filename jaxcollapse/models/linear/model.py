@@ -42,6 +42,7 @@ class LinearRegression(Model):
     """
 
     metrics = ("test_error",)
+    differentiable = True
 
     dim: int = option(10, whole(1, 100_000), "The number of features, d.")
     samples: int = option(100, whole(1, 10**12), "The number of samples in a batch, T.")
@@ -175,6 +176,7 @@ class TableRegression(TableModel):
     """Linear regression with an intercept on a table. `test_loss` is held-out squared error."""
 
     metrics = ("test_loss",)
+    differentiable = True
 
     noise_var: float | None = option(
         None, optional(_VARIANCE), "The variance of label noise; by default the residual variance."

@@ -54,7 +54,7 @@ def _left_inverse(x: Array) -> Array:
 
 def _pseudo_inverse(x: Array, rank: Any) -> tuple[Array, Array, Array]:
     """The SVD with its values inverted. Without a known rank, rounding noise marks the end."""
-    left, values, right = jnp.linalg.svd(lax.stop_gradient(x), full_matrices=False)
+    left, values, right = jnp.linalg.svd(x, full_matrices=False)
     if rank is None:
         rank = (values > 100 * jnp.finfo(x.dtype).eps * values[0]).sum()
     return left, jnp.where(jnp.arange(len(values)) < rank, 1 / values, 0), right

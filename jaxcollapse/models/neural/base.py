@@ -4,7 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -90,7 +90,7 @@ def _rows(name: str, value: Any) -> Data:
 class NeuralModel(Model):
     """Your own network on your own rows. `network` makes a `Network` from a random key."""
 
-    metrics = ("test_loss",)
+    metrics: ClassVar[tuple[str, ...]] = ("test_loss",)
 
     data: Any = option(None, _rows, "The real rows.")
     network: Callable[[Array], Network] | None = None
@@ -150,7 +150,7 @@ class NeuralModel(Model):
 
 def with_default(name: str, default: Any) -> Any:
     """One of `NeuralModel`'s options, with another default."""
-    [field] = [field for field in dataclasses.fields(NeuralModel) if field.name == name]  # type: ignore[arg-type]
+    [field] = [field for field in dataclasses.fields(NeuralModel) if field.name == name]
     return option(default, **field.metadata)
 
 

@@ -61,6 +61,10 @@ def _read(path: Path) -> Data:
 
 def write_conformers(path: Path, molecules: int, each: int, atoms: int) -> int:
     """Embed the NCI compounds whose SMILES ship with RDKit. Returns how many were written."""
+    molecules, each = whole(1, 10**4)("molecules", molecules), whole(1, 1000)("each", each)
+    atoms = whole(4, MOST_ATOMS)("atoms", atoms)
+    if path.exists():
+        raise ValueError(f"{path} exists already; choose a new file")
     chem = require("rdkit.Chem.AllChem", "molecules")
     smiles = Path(require("rdkit.RDConfig", "molecules").RDDataDir, "NCI", "first_5K.smi")
     written = 0

@@ -26,7 +26,7 @@ def weights(network: Network) -> Any:
 
 
 def with_weights(network: Network, weights: Any) -> Network:
-    return eqx.combine(weights, network)  # type: ignore[no-any-return]
+    return eqx.combine(weights, network)
 
 
 def train(
@@ -58,7 +58,7 @@ def train(
 
 def _schedule(steps: int) -> np.ndarray:
     done = (np.arange(steps) + 0.5) / steps
-    return np.minimum(done / _WARM_UP, 1) * (0.55 + 0.45 * np.cos(np.pi * done))  # type: ignore[no-any-return]
+    return np.minimum(done / _WARM_UP, 1) * (0.55 + 0.45 * np.cos(np.pi * done))
 
 
 def _batches(weights: np.ndarray, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -81,7 +81,7 @@ def _step(static: Any, state: Any, fixed: Any, rows: Any, rate: Any) -> tuple[An
 
     def loss(learned: Any) -> Array:
         network = eqx.combine(learned, _thaw(fixed, structure))
-        return _each_row("loss", network, rows, now).mean()  # type: ignore[no-any-return]
+        return _each_row("loss", network, rows, now).mean()
 
     value, gradient = jax.value_and_grad(loss)(learned)
     updates, memory = optax.with_extra_args_support(optimizer).update(
@@ -100,7 +100,7 @@ def rehearse(network: Network, optimizer: Any, rows: Any, key: Array) -> Any:
 
 def apply(method: str, network: Network, rows: Any, key: Array, tick: Tick) -> Any:
     """A network's method on every row, in blocks of one size."""
-    size = _ROWS_AT_ONCE.get(key.device.platform, 2048)
+    size = _ROWS_AT_ONCE.get(_platform(key), 2048)
     total = count(rows)
     call, (arrays, structure) = _compiled(_block, key), _freeze(network)
     parts = []
@@ -139,8 +139,12 @@ def _thaw(arrays: Any, static: Any) -> Any:
     return eqx.combine(arrays, jax.tree.unflatten(static[1], static[0]))
 
 
+def _platform(array: Array) -> str:
+    return next(iter(array.devices())).platform
+
+
 def _compiled(function: Callable[..., Any], key: Array) -> Callable[..., Any]:
-    return _jit(function, key.device.platform)
+    return _jit(function, _platform(key))
 
 
 @cache

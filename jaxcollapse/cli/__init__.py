@@ -1,0 +1,171 @@
+"""The command line. Commands import what they need, so that `--help` answers at once."""
+
+import json as json_text
+import os
+import signal
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any, NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+app = App(
+    name="jaxcollapse",
+    help="A fast, batched simulator of model collapse.",
+    default_parameter=Parameter(negative=()),
+    suppress_keyboard_interrupt=False,
+    result_action="return_value",
+)
+app.command(
+    "jaxcollapse.cli.run:app", name="run", help="Simulate a model, and print it beside theory."
+)
+
+
+@app.command
+def figures(
+    *, seeds: str = "100000", out: Path = Path("figures"), device: str | None = None
+) -> None:
+    """Reproduce the paper's Figs. 7 and 16, as PNG, PDF and CSV.
+
+    Args:
+        seeds: A count such as 1e6, or a range such as 5000:10000.
+        out: The folder to write to.
+        device: cpu, gpu or tpu. By default the best that is present.
+    """
+    from jaxcollapse.cli.values import parse_seeds
+    from jaxcollapse.paper import make_figures
+
+    check = make_figures(parse_seeds(seeds), out, device=device)
+    print(f"Wrote fig7, fig16 and regimes to {out}, each as PNG, PDF and CSV.")
+    print(
+        f"The worst of {check.points:,} points lies {check.worst:.2f} standard errors from theory; "
+        f"chance explains up to {check.limit:.2f}."
+    )
+    if not check.holds:
+        _fail("the simulation disagrees with theory")
+
+
+@app.command
+def plot(
+    folder: Path,
+    /,
+    *,
+    out: Path | None = None,
+    metric: str | None = None,
+    x: str | None = None,
+    hue: str | None = None,
+    col: str | None = None,
+    xscale: str | None = None,
+    yscale: str | None = None,
+) -> None:
+    """Draw a finished run.
+
+    Args:
+        folder: The run's folder, or its result.nc.
+        out: The picture to write. By default plot.png beside the result.
+        metric: Draw only this metric.
+        x: The dimension on the horizontal axis.
+        hue: The dimension that colours curves.
+        col: The dimension along the columns of panels.
+        xscale: linear or log.
+        yscale: linear or log.
+    """
+    import jaxcollapse as jc
+
+    figure = jc.plot(jc.load(folder), metric, x=x, hue=hue, col=col, xscale=xscale, yscale=yscale)
+    out = out or (folder if folder.is_dir() else folder.parent) / "plot.png"
+    figure.savefig(out, dpi=150)
+    print(f"Wrote {out}")
+
+
+@app.command
+def merge(*folders: Path, out: Path, overwrite: bool = False) -> None:
+    """Combine runs of one experiment on disjoint seeds.
+
+    Args:
+        folders: The runs, in any order.
+        out: The folder for the combined result.
+        overwrite: Replace a run that the folder already holds.
+    """
+    import jaxcollapse as jc
+    from jaxcollapse.cli.values import present
+
+    result = jc.merge(folders, out=out, overwrite=overwrite)
+    print(f"Merged seeds {result.attrs['seeds']}")
+    present(result, out)
+
+
+@app.command
+def bench(
+    *,
+    json: Path | None = None,
+    seconds: float = 1.0,
+    device: str | None = None,
+    dtype: str = "float32",
+) -> None:
+    """Time the simulator on this machine, and check each timed result against theory.
+
+    Args:
+        json: Also write the report to this file.
+        seconds: About how long each timed run lasts.
+        device: cpu, gpu or tpu. By default the best that is present.
+        dtype: float32 or float64.
+    """
+    from jaxcollapse import bench
+    from jaxcollapse.study.store import writable_folder
+
+    if json:
+        writable_folder(json.parent)
+    report = bench.bench(seconds, device, dtype)
+    bench.print_report(report)
+    if json:
+        json.write_text(json_text.dumps(report, indent=2) + "\n")
+    if not all(case["agrees_with_theory"] for case in report["cases"]):
+        _fail("a timed result disagrees with theory")
+
+
+@app.command
+def conformers(
+    out: Annotated[Path, Parameter(name="FILE")],
+    /,
+    *,
+    molecules: int = 1000,
+    each: int = 2,
+    atoms: int = 12,
+) -> None:
+    """Make an SDF file for `run diffusion`, from the real molecules that ship with RDKit.
+
+    Args:
+        out: The new file.
+        molecules: At most this many molecules.
+        each: Conformers of each molecule.
+        atoms: At most this many heavy atoms in a molecule.
+    """
+    from jaxcollapse.models.neural.molecules import write_conformers
+
+    print(f"Wrote {write_conformers(out, molecules, each, atoms):,} molecules to {out}")
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
+    # Schedulers send SIGTERM before they kill: save, as for Ctrl-C.
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        app(print_error=False, exit_on_error=False)
+    except KeyboardInterrupt as interrupt:
+        _fail(
+            "interrupted; with --out, the same command continues", 128 + (interrupt.args or [2])[0]
+        )
+    except (CycloptsError, ValueError, TypeError, OSError, ModuleNotFoundError) as error:
+        _fail(str(error))
+
+
+def _terminate(number: int, frame: Any) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    print(f"jaxcollapse: {message}", file=sys.stderr, flush=True)
+    sys.stdout.flush()
+    os._exit(status)  # A normal exit would wait for any compilation still running in a thread.

@@ -1,0 +1,181 @@
+"""Drawing any result: curves of means with their error bands, and theory where it is known."""
+
+import itertools
+import math
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from jaxcollapse.parameters import one_of, optional
+
+# Okabe and Ito's colour-blind-safe palette.
+COLOURS = ["#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555", "#999933"]
+STYLE: Any = {
+    "axes.grid": True,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": "medium",
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "savefig.dpi": 150,
+}
+SIMULATION: Any = {"linewidth": 3.2, "alpha": 0.75}
+THEORY: Any = {"color": "black", "linewidth": 1, "linestyle": (0, (3, 2))}
+
+_MOST_PANELS = 30
+_MOST_CHAINS = 40
+_SCALE = optional(one_of("linear", "log"))
+
+
+def plot(
+    result: xr.Dataset,
+    metric: str | None = None,
+    *,
+    x: str | None = None,
+    hue: str | None = None,
+    col: str | None = None,
+    xscale: str | None = None,
+    yscale: str | None = None,
+    **select: Any,
+) -> Figure:
+    """Draw a result of `run` or `trajectories`. Bands are ±2 standard errors.
+
+    Args:
+        result: What to draw.
+        metric: One metric. By default each gets its own panels.
+        x: The horizontal axis. By default "round", or a long sweep at the last round.
+        hue: The dimension that colours curves. By default "regime".
+        col: The dimension along the columns of panels.
+        xscale: "linear" or "log". By default it follows from the values.
+        yscale: Likewise.
+        select: Values to restrict dimensions to, as in `samples=100`.
+    """
+    if not isinstance(result, xr.Dataset) or not {"stat", "seed"} & set(result.dims):
+        raise TypeError(f"result must come from run, trajectories or load, got {result!r:.60}")
+    xscale, yscale = _SCALE("xscale", xscale), _SCALE("yscale", yscale)
+    metrics = list(result.data_vars)
+    metrics = metrics if metric is None else [one_of(*metrics)("metric", metric)]
+    data = result[metrics].to_dataarray("metric")
+    dims = [str(dim) for dim in data.dims if dim not in ("stat", "seed")]
+    for name, values in select.items():
+        allowed = one_of(*data[one_of(*dims)("a selected dimension", name)].values.tolist())
+        data = data.sel({name: [allowed(name, value) for value in np.atleast_1d(values).tolist()]})
+
+    x = one_of(*dims)("x", x or _default_x(data, dims))
+    notes = []
+    if x != "round" and "round" in dims and "round" not in (hue, col, *select):
+        data = data.isel(round=[-1])
+    varying = [dim for dim in dims if dim != x and data.sizes[dim] > 1]
+    sweeps = [dim for dim in varying if dim != "metric"]
+    hue = one_of(*dims)("hue", hue or (sweeps or [dim for dim in dims if dim != x])[-1])
+    facets = [dim for dim in varying if dim != hue]
+    if col is not None:
+        facets.sort(key=lambda dim: dim == one_of(*facets)("col", col))
+
+    while math.prod(data.sizes[dim] for dim in facets) > _MOST_PANELS:
+        longest = max(facets, key=lambda dim: data.sizes[dim])
+        size = data.sizes[longest]
+        data = data.isel({longest: np.linspace(0, size - 1, -(-size // 2)).round().astype(int)})
+        notes = ["some swept values are left out; select them by name"]
+    if x != "round" and data.sizes.get("round") == 1:
+        notes.insert(0, f"round {data['round'].item()}")
+
+    with plt.rc_context(STYLE):
+        figure = _draw_panels(data, x, hue, facets, xscale, yscale)
+        if notes:
+            figure.suptitle("; ".join(notes), fontsize="medium")
+    return figure
+
+
+def _default_x(data: xr.DataArray, dims: list[str]) -> str:
+    numeric = [dim for dim in dims if dim != "round" and data[dim].dtype.kind in "if"]
+    longest = max(numeric, key=lambda dim: data.sizes[dim], default=None)
+    if longest and (data.sizes[longest] > 6 or data.sizes.get("round", 1) == 1):
+        return longest
+    return "round"
+
+
+def _draw_panels(
+    data: xr.DataArray, x: str, hue: str, facets: list[str], xscale: str | None, yscale: str | None
+) -> Figure:
+    panels = list(itertools.product(*(data[dim].values.tolist() for dim in facets)))
+    columns = data.sizes[facets[-1]] if facets else 1
+    columns = columns if len(facets) > 1 or columns <= 4 else math.ceil(math.sqrt(columns))
+    rows = math.ceil(len(panels) / columns)
+    size = max(3.4 * columns, 5.0) + 1.9, max(2.7 * rows, 3.6)
+    figure, grid = plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")
+    count = data.sizes[hue]
+    colours = COLOURS if count <= len(COLOURS) else plt.cm.viridis(np.linspace(0, 1, count))
+
+    for axes, values in itertools.zip_longest(grid.flat, panels):
+        if values is None:
+            axes.remove()
+            continue
+        where = dict(zip(facets, values, strict=True))
+        panel = data.sel(where).sortby(x)
+        for index, colour in zip(range(count), colours, strict=False):
+            _draw_curve(axes, panel.isel({hue: index}), x, colour)
+        centres = panel.sel(stat="mean") if "stat" in panel.dims else panel
+        axes.set_xscale(xscale or _horizontal_scale(panel[x].values))
+        axes.set_yscale(yscale or _vertical_scale(centres.values))
+        if x == "round" and axes.get_xscale() == "linear":
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        titles = [f"{dim} = {value}" for dim, value in where.items() if dim != "metric"]
+        axes.set_title(_literal(", ".join(titles)))
+        metric = "" if hue == "metric" else str(panel["metric"].item()).replace("_", " ")
+        axes.set(xlabel=_literal(x), ylabel=_literal(metric))
+
+    prefix = "" if hue in ("regime", "metric") else f"{hue} = "
+    handles = [
+        Line2D([], [], color=colour, label=_literal(f"{prefix}{value}"), **SIMULATION)
+        for value, colour in zip(data[hue].values.tolist(), colours, strict=False)
+    ][:: -(-count // 12)]
+    if "stat" in data.dims and np.isfinite(data.sel(stat="theory")).any():
+        handles.append(Line2D([], [], label="theory", **THEORY))
+    figure.legend(handles=handles, loc="outside right center")
+    return figure
+
+
+def _draw_curve(axes: Axes, curve: xr.DataArray, x: str, colour: Any) -> None:
+    across = curve[x].values
+    if "seed" in curve.dims:
+        chains = curve.isel(seed=slice(_MOST_CHAINS)).transpose(x, ...).values
+        axes.plot(across, chains.reshape(len(across), -1), color=colour, linewidth=0.7, alpha=0.6)
+        return
+    # Curves longer than a screen is wide are thinned, evenly on both kinds of axis.
+    spaced = np.append(np.geomspace(1, len(across), 2000), np.linspace(1, len(across), 2000))
+    shown = np.unique(spaced.round().astype(int)) - 1
+    stats = curve.sel(stat=["mean", "stderr", "theory"]).transpose("stat", ...).values
+    across, (mean, stderr, theory) = across[shown], stats.reshape(3, -1)[:, shown]
+    axes.plot(across, mean, color=colour, marker="o" if len(across) <= 12 else "", **SIMULATION)
+    axes.plot(across, theory, **THEORY)
+    with np.errstate(invalid="ignore"):
+        low, high = mean - 2 * stderr, mean + 2 * stderr
+    axes.fill_between(across, low, high, color=colour, alpha=0.2, linewidth=0)
+
+
+def _horizontal_scale(values: np.ndarray) -> str:
+    """Logarithmic for long chains, and for values that were spaced that way."""
+    if values.dtype.kind not in "if" or values.min() <= 0 or values.max() < 20 * values.min():
+        return "linear"
+    return (
+        "log"
+        if values.max() > 500 * values.min() or np.median(values) < values.max() / 3
+        else "linear"
+    )
+
+
+def _vertical_scale(values: np.ndarray) -> str:
+    finite = values[np.isfinite(values)]
+    return "log" if finite.size and 0 < 30 * finite.min() < finite.max() else "linear"
+
+
+def _literal(text: str) -> str:
+    """Keep a user's text from being read as mathematics."""
+    return text.replace("$", r"\$")

@@ -1,0 +1,83 @@
+"""A result as a table: in the terminal, and in a CSV file."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from jaxcollapse.study.store import write_atomically
+
+_MOST_ROWS = 60
+
+
+def to_frame(result: xr.Dataset) -> pd.DataFrame:
+    """Columns: the swept parameters, regime, round, metric, then one for each stat."""
+    data = result.to_dataarray("metric").transpose(..., "metric", "stat")
+    keys = pd.MultiIndex.from_product([data.indexes[dim] for dim in data.dims[:-1]])
+    frame = pd.DataFrame(data.values.reshape(len(keys), -1), keys, data["stat"].values)
+    return frame.astype({"count": "int64", "nonfinite": "int64"}).reset_index()
+
+
+def write_csv(result: xr.Dataset, file: Path) -> None:
+    write_atomically(file, to_frame(result).to_csv(index=False).encode())
+
+
+def console() -> Console:
+    """Prints users' text as it is, and never squeezes a table that goes to a file."""
+    plain = Console(markup=False, highlight=False, emoji=False)
+    plain.width = plain.width if plain.is_terminal else 200
+    return plain
+
+
+def print_table(frame: pd.DataFrame) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name, values in frame.items():
+        numeric = pd.api.types.is_numeric_dtype(values)
+        table.add_column(str(name), justify="right" if numeric else "left", overflow="fold")
+    for row in frame.itertuples(index=False):
+        table.add_row(*map(_format, row))
+    console().print(table)
+
+
+def _format(value: object) -> str:
+    if isinstance(value, float):
+        return "-" if np.isnan(value) else f"{value:.6g}"
+    return f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def print_summary(result: xr.Dataset) -> None:
+    """The last round of each cell beside theory, and the reason for anything unusual."""
+    frame = to_frame(result.isel(round=[-1]))
+    frame["stderr"] = [float(f"{value:.2g}") for value in frame["stderr"]]
+    hidden = ["std", "theory_std", "difference_std"]
+    hidden += [] if frame["nonfinite"].any() else ["nonfinite"]
+    hidden += [] if frame["theory"].notna().any() else ["theory"]
+    print_table(frame.drop(columns=hidden, errors="ignore").head(_MOST_ROWS))
+
+    notes = {
+        f"{len(frame) - _MOST_ROWS:,} more rows are not shown; --out saves them all": (
+            len(frame) > _MOST_ROWS
+        ),
+        "stderr is inf where the true variance is infinite (least squares with T within 3 of d): "
+        "no error bar is valid there, and --quantiles says more than the mean": (
+            np.isposinf(frame["theory_std"]).any()
+        ),
+        "theory is inf where the true mean is infinite (least squares with T within 1 of d): "
+        "the sample mean grows without limit as seeds are added": np.isposinf(
+            frame["theory"]
+        ).any(),
+        "stderr comes from theory where the mean rests on seeds too rare to have been drawn": (
+            np.isfinite(frame["theory_std"]) & (frame["theory_std"] > 10 * frame["std"])
+        ).any(),
+        "nonfinite counts the seeds whose value is inf or NaN; the mean includes them": (
+            frame["nonfinite"].any()
+        ),
+        f"stopped: {result.attrs.get('stopped')}": "stopped" in result.attrs,
+    }
+    for note, applies in notes.items():
+        if applies:
+            console().print(note)

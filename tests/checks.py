@@ -1,0 +1,58 @@
+"""Statistical assertions. Every tolerance is in standard errors, and every sample is seeded."""
+
+import subprocess
+import sys
+
+import numpy as np
+from scipy import stats
+
+STANDARD_ERRORS = 4.0
+KS_LEVEL = 1e-4
+EVERY_REGIME = [
+    "replace",
+    "replace-multiple",
+    "accumulate",
+    "window:2",
+    "decay:0.5",
+    "keep-real:0.3",
+    "fresh-real:0.6",
+    "subsample",
+]
+COMMAND = [sys.executable, "-m", "jaxcollapse"]
+
+
+def distance(values, expected):
+    """How many standard errors the mean over the last axis lies from `expected`."""
+    values = np.asarray(values, float)
+    return np.abs(values.mean(-1) - expected) / stats.sem(values, axis=-1)
+
+
+def limit(comparisons):
+    """The bound that many comparisons together pass as often as one passes 4 standard errors."""
+    return stats.norm.isf(stats.norm.sf(STANDARD_ERRORS) / comparisons)
+
+
+def means_agree(ours, theirs):
+    """Whether two samples, along the last axis, have the same mean everywhere."""
+    ours, theirs = np.asarray(ours, float), np.asarray(theirs, float)
+    pooled = np.maximum(ours.var(-1), theirs.var(-1))
+    error = np.sqrt(pooled * (1 / ours.shape[-1] + 1 / theirs.shape[-1])) + 1e-6
+    gaps = np.abs(ours.mean(-1) - theirs.mean(-1)) / error
+    return bool(gaps.max() < limit(gaps.size))
+
+
+def follows(values, law, comparisons=1):
+    return stats.kstest(np.asarray(values, float), law.cdf).pvalue > KS_LEVEL / comparisons
+
+
+def matches_theory(variable):
+    """Whether a result's means lie on its theory curve wherever it has one."""
+    mean, stderr, theory = (variable.sel(stat=stat).values for stat in ("mean", "stderr", "theory"))
+    known = np.isfinite(theory)
+    assert known.any()
+    return bool((np.abs(mean - theory) / stderr)[known].max() < limit(known.sum()))
+
+
+def cli(*arguments, **options):
+    words = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(words, capture_output=True, text=True, timeout=300, **options)

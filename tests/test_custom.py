@@ -1,0 +1,99 @@
+"""A user's own model."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from checks import EVERY_REGIME, distance
+
+import jaxcollapse as jc
+
+
+def sample(key, mean, count, spread=1.0):
+    return mean + spread * jax.random.normal(key, (count,))
+
+
+def fit(key, rows, weights):
+    return weights @ rows
+
+
+def score(mean):
+    return {"error": mean**2}
+
+
+def make(sample=sample, fit=fit, score=score, **settings):
+    return jc.from_functions(sample, fit, score, truth=0.0, samples=10, **settings)
+
+
+def test_a_sample_mean_follows_the_linear_curves():
+    regimes = EVERY_REGIME[:-1]
+    errors = jc.trajectories(make(), regimes, rounds=5, seeds=10_000)["error"]
+    assert distance(errors, np.array([jc.theory.growth(r, 5) / 10 for r in regimes])).max() < 4
+
+
+def test_settings_can_be_swept():
+    result = jc.run(make(spread=1), "replace", rounds=2, seeds=64, grid={"spread": [1, 3]})
+    narrow, wide = result["error"].sel(stat="mean")
+    np.testing.assert_allclose(wide, 9 * narrow, rtol=1e-5)
+
+
+def test_an_object_that_follows_the_protocol_may_factor_matrices_on_every_core():
+    class Cloud:
+        truth, samples = np.stack([np.eye(40)] * 4), 60
+
+        def sample(self, key, covariances, count):
+            normals = jax.random.normal(key, (count, 4, 40))
+            return jnp.einsum("kij,nkj->nki", jnp.linalg.cholesky(covariances), normals)
+
+        def fit(self, key, rows, weights):
+            return jnp.einsum("n,nki,nkj->kij", weights, rows, rows)
+
+        def score(self, covariances):
+            return {"variance": covariances[0, 0, 0]}
+
+    assert isinstance(Cloud(), jc.RowModel)
+    variances = jc.trajectories(Cloud(), "replace", rounds=2, seeds=200)["variance"]
+    assert distance(variances, 1).max() < 4
+
+
+def test_failed_seeds_are_counted_and_never_left_out():
+    model = make(score=lambda mean: {"root": jnp.sqrt(mean + 0.6), "big": 1 / (mean > -0.6)})
+    values = jc.trajectories(model, "replace", rounds=2, seeds=300)["root"]
+    result = jc.run(model, "replace", rounds=2, seeds=300)
+    assert np.isnan(values).any("seed").all()
+    np.testing.assert_array_equal(
+        result["root"].sel(stat="nonfinite"), np.isnan(values).sum("seed")
+    )
+    assert np.isnan(result["root"].sel(stat="mean")).all()
+    assert np.isposinf(result["big"].sel(stat="mean")).all()
+    assert (result["root"].sel(stat="count") == 300).all()
+
+
+def test_resuming_never_mixes_two_models(tmp_path):
+    shift = np.zeros(1)
+    model = make(score=lambda mean: {"error": (mean - shift[0]) ** 2})
+    first = jc.run(model, "replace", rounds=2, seeds=16, out=tmp_path)
+    assert jc.run(model, "replace", rounds=2, seeds=32, out=tmp_path).attrs["seeds"] == "0:32"
+    shift[0] = 100
+    with pytest.raises(ValueError, match="holds a different run: its code is"):
+        jc.run(model, "replace", rounds=2, seeds=64, out=tmp_path)
+    changed = jc.run(model, "replace", rounds=2, seeds=16)
+    assert (changed["error"] > 1000 * first["error"]).sel(stat="mean").all()
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        ({"sample": lambda key, mean, count: jnp.zeros(3)}, "first axis is count=10, got .3."),
+        ({"fit": lambda key, rows, weights: weights * rows}, "fit must return parameters shaped"),
+        ({"fit": lambda rows: rows.mean()}, r"fit\(key, rows, weights\) failed"),
+        ({"fit": lambda key, rows, weights: np.average(rows)}, "must be written in JAX"),
+        ({"score": lambda mean: mean}, "score must return a dict"),
+        ({"score": lambda mean: {"two": jnp.ones(2)}}, "metric two must be one number"),
+        ({"score": lambda mean: {"=1+1": mean}}, "must be an identifier"),
+        ({"width": 1}, "has an argument named width"),
+    ],
+)
+def test_mistakes_get_readable_errors(parts, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make(**parts)

@@ -1,0 +1,167 @@
+import gzip
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+import xarray as xr
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+import jaxcollapse as jc
+from jaxcollapse.models.neural import trainer
+from jaxcollapse.models.neural.base import take
+from jaxcollapse.models.neural.molecules import write_conformers
+from jaxcollapse.models.neural.transformer import Transformer
+
+KEY = jax.random.key(0)
+
+
+class Centre(eqx.Module):
+    """The smallest network: it learns a mean."""
+
+    mean: jax.Array
+
+    def __init__(self, key):
+        self.mean = jax.random.normal(key, (2,))
+
+    def loss(self, row, key):
+        return jnp.sum((row - self.mean) ** 2)
+
+    def generate(self, row, key):
+        return self.mean + jax.random.normal(key, (2,))
+
+
+def tiny_model(**options):
+    rows = 3 + np.random.default_rng(0).standard_normal((50, 2))
+    return jc.NeuralModel(rows, Centre, **{"batch_size": 5, "learning_rate": 0.3, **options})
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    (folder / "text.txt").write_text(" ".join(rng.choice(["abcd", "dcba", "émeu"], 2000)), "utf-8")
+    bars = np.eye(6)[rng.integers(6, size=600)][:, None] * np.ones((5, 1))
+    write_conformers(folder / "small.sdf", molecules=40, each=2, atoms=6)
+    return {
+        "language": jc.LanguageModel(folder / "text.txt", context=16, width=16, layers=1, epochs=8),
+        "vae": jc.VAE(bars, channels=8, latent=4, epochs=40, learning_rate=0.01),
+        "diffusion": jc.Diffusion(folder / "small.sdf", width=16, layers=2, levels=20, epochs=100),
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "trivial_loss", "files"),
+    # Bigram counts score 0.69 here, the mean image 13.5, and a zero denoiser 1.
+    [("language", 0.5, "*.txt"), ("vae", 8, "*.png"), ("diffusion", 0.6, "*.xyz")],
+)
+def test_each_network_learns_and_saves_samples(models, name, trivial_loss, files, tmp_path):
+    result = jc.run(models[name], "replace", rounds=2, seeds=1, out=tmp_path).sel(stat="mean")
+    assert result["test_loss"][0, 0] < trivial_loss
+    assert np.isfinite(result.to_dataarray()).all()
+    assert len(list((tmp_path / "generated-samples").glob(files))) == (4 if name == "vae" else 2)
+
+
+@pytest.mark.parametrize("name", ["language", "vae", "diffusion"])
+def test_each_network_lowers_for_cuda_and_tpu(models, name):
+    exported = jax.export.export(jax.jit(models[name]._rehearse), platforms=["cuda", "tpu"])(KEY)
+    assert exported.platforms == ("cuda", "tpu")
+
+
+def test_cached_and_uncached_decoding_agree():
+    network = Transformer(11, width=16, layers=2, heads=2, temperature=1.0, key=KEY)
+    tokens, cached = eqx.filter_jit(network.decode)(12, KEY)
+    np.testing.assert_allclose(cached, eqx.filter_jit(network.logits)(tokens), atol=1e-5)
+
+
+def test_the_denoiser_is_equivariant(models):
+    leaves, tree = jax.tree.flatten(models["diffusion"].build(KEY))
+    rng = np.random.default_rng(0)
+    network = tree.unflatten([leaf + 0.3 * rng.standard_normal(leaf.shape) for leaf in leaves])
+    row = take(models["diffusion"].data.train, 0)
+    noisy, turn = row.positions + 0.1, Rotation.random(rng=rng).as_matrix()
+    denoise = jax.jit(lambda positions: network(row, positions, 0.3))
+    assert np.abs(denoise(noisy)).max() > 0.3
+    np.testing.assert_allclose(denoise(noisy @ turn), denoise(noisy) @ turn, atol=1e-3)
+
+
+@pytest.fixture
+def pools(monkeypatch):
+    """The rows of every training step."""
+    seen = []
+
+    def spy(rows, index):
+        if np.shape(index) == (5,):
+            seen.append(rows[index])
+        return take(rows, index)
+
+    monkeypatch.setattr(trainer, "take", spy)
+    return seen
+
+
+def test_test_rows_never_enter_a_pool_and_empty_slots_cost_nothing(pools):
+    model = tiny_model()
+    jc.run(model, ["accumulate", "replace-multiple"], rounds=3, seeds=1)
+    assert len(pools) == 2 * (1 + 2 + 3) * 45 // 5
+    assert not np.isin(pools, model.data.test.astype(np.float32)).any()
+    first_epoch = np.sort(np.vstack(pools[:9]), axis=0)
+    np.testing.assert_allclose(first_epoch, np.sort(model.data.train, axis=0), rtol=1e-6)
+
+
+def test_conformers_of_one_molecule_stay_on_one_side_of_the_split(models):
+    def graphs(rows):
+        return {a.tobytes() + b.tobytes() for a, b in zip(*rows[:2], strict=True)}
+
+    data = models["diffusion"].data
+    assert graphs(data.test)
+    assert not graphs(data.train) & graphs(data.test)
+
+
+def test_fixed_steps_a_warm_start_and_another_optimiser(pools):
+    model = tiny_model(steps=4, optimizer=optax.sgd(0.03))
+    losses = jc.run(model, "accumulate", rounds=3, seeds=1, grid={"warm_start": [False, True]})
+    assert len(pools) == 2 * 3 * 4
+    cold, warm = losses["test_loss"].sel(stat="mean", regime="accumulate").values
+    assert cold[0] == warm[0]
+    assert warm[2] < warm[0] != cold[2]
+
+
+def test_no_round_compiles_anything_new(compilations):
+    jc.run(tiny_model(batch_size=7), ["replace", "accumulate"], rounds=4, seeds=1)
+    assert compilations.count("jit(_step)") == 1
+
+
+def test_a_resumed_run_equals_an_uninterrupted_one(tmp_path, monkeypatch):
+    def attempt(out, fits_allowed):
+        def counted(*arguments):
+            if len(fits) == fits_allowed:
+                raise KeyboardInterrupt
+            fits.append(1)
+            return train(*arguments)
+
+        monkeypatch.setattr(trainer, "train", counted)
+        return jc.run(
+            tiny_model(warm_start=True), ["replace", "accumulate"], rounds=4, seeds=1, out=out
+        )
+
+    train, fits = trainer.train, []
+    with pytest.raises(KeyboardInterrupt):
+        attempt(tmp_path, 6)
+    with pytest.raises(ValueError, match="its epochs is 1, not 2"):
+        jc.run(tiny_model(epochs=2), ["replace", "accumulate"], rounds=4, seeds=1, out=tmp_path)
+    resumed = attempt(tmp_path, 8)
+    xr.testing.assert_identical(resumed, attempt(None, 16))
+    assert not (tmp_path / "unfinished-rounds").exists()
+
+
+def test_images_read_alike_from_npy_idx_and_a_folder(tmp_path):
+    images = np.random.default_rng(0).integers(256, size=(12, 5, 7), dtype=np.uint8)
+    np.save(tmp_path / "a.npy", images / 255)
+    header = np.array([0x803, *images.shape], ">u4").tobytes()
+    (tmp_path / "b-ubyte.gz").write_bytes(gzip.compress(header + images.tobytes()))
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(tmp_path / f"{number:02}.PNG")
+    sources = images, tmp_path / "a.npy", tmp_path / "b-ubyte.gz", tmp_path
+    assert len({jc.VAE(source).data.digest for source in sources}) == 1

@@ -1,0 +1,100 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from checks import matches_theory
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxcollapse as jc
+from jaxcollapse.regimes import PAPER, parse
+from jaxcollapse.theory import growth, paper_growth
+
+
+class RealAndMean(jc.Regime):
+    share: float = 0.5
+
+    def start(self, real):
+        return real, real, 1.0
+
+    def add(self, pool, batch, size):
+        real, total, weight = pool
+        return real, total + size * batch, weight + size
+
+    def read(self, pool):
+        real, total, weight = pool
+        return self.share * real + (1 - self.share) * total / weight
+
+
+@pytest.mark.parametrize("regime", PAPER)
+def test_derived_curves_equal_the_papers_formulas(regime):
+    np.testing.assert_allclose(growth(regime, 200), paper_growth(regime, 200), rtol=1e-12)
+
+
+def test_derived_curves_hit_the_check_values():
+    assert growth("window:3", 8)[-1] == pytest.approx(2.714363, abs=1e-6)
+    assert growth("decay:0.5", 8)[-1] == pytest.approx(3.085725, abs=1e-6)
+    assert growth("fresh-real:0.618", 200)[-1] == pytest.approx(0.618, abs=1e-3)
+    assert np.isnan(growth("subsample", 3)).all()
+
+
+@given(st.floats(0.1, 1))
+def test_real_data_bound_the_error_at_the_known_limits(share):
+    rest = (1 - share) ** 2
+    assert growth(jc.KeepReal(share), 200)[-1] == pytest.approx(1 + rest / (1 - rest))
+    assert growth(jc.FreshReal(share), 200)[-1] == pytest.approx((share**2 + rest) / (1 - rest))
+
+
+@given(st.integers(1, 4), st.floats(0, 1), st.lists(st.integers(1, 9), min_size=1, max_size=6))
+def test_filters_weigh_batches_as_defined(length, rate, later_sizes):
+    sizes = np.array([1.0, *later_sizes])
+    ages = np.arange(len(sizes))[::-1]
+    expected = {
+        jc.Accumulate(): sizes,
+        jc.Window(length): sizes * (ages < length),
+        jc.Decay(rate): sizes * rate**ages,
+        jc.KeepReal(rate): rate * (ages == ages[0]) + (1 - rate) * (ages == 0),
+    }
+    markers = jnp.eye(7)
+    for regime, weights in expected.items():
+        pool = regime.start(markers[0])
+        for marker, size in zip(markers[1:], sizes[1:], strict=False):
+            pool = regime.add(pool, marker, size)
+        found = regime.read(pool)[: len(sizes)]
+        np.testing.assert_allclose(found, weights / weights.sum(), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["window:5", "decay:0.9", "replace-multiple", "accumulate@n^1.5"])
+def test_names_survive_parsing(name):
+    assert parse(f" {name.upper()}").name == name
+
+
+def test_a_users_regime_and_schedule_get_exact_theory_and_can_be_swept(compilations):
+    regimes = [RealAndMean(), jc.Window(2, sizes=lambda n: 2**n), "fresh-real"]
+    options = {"rounds": 8, "seeds": 20_000}
+    result = jc.run(jc.LinearRegression(), regimes, grid={"share": [0.1, 0.5]}, **options)
+    assert result["regime"].values.tolist() == ["real-and-mean", "window:2@lambda", "fresh-real"]
+    assert matches_theory(result["test_error"])
+    assert compilations.count("jit(whole)") == 1
+
+    wrong = result["test_error"].copy()
+    wrong.loc[{"stat": "theory"}] = wrong.sel(stat="theory").values[::-1]
+    assert not matches_theory(wrong)
+
+
+def test_a_users_regime_weighs_rows_too():
+    model = jc.LinearRegression(dim=2, samples=30, covariates="fresh")
+    statistics, rows = (
+        jc.run(model.replace(method=method), RealAndMean(), rounds=4, seeds=4000)["test_error"]
+        for method in ("statistics", "labels")
+    )
+    gap = abs(statistics - rows).sel(stat="mean") / np.hypot(statistics, rows).sel(stat="stderr")
+    assert gap.max() < 4
+
+
+def test_a_regime_that_is_not_an_average_is_refused():
+    class Total(jc.Regime):
+        def add(self, pool, batch, size):
+            return pool + batch
+
+    with pytest.raises(ValueError, match="regime total must return a weighted average"):
+        jc.run(jc.LinearRegression(), Total(), rounds=3, seeds=3)
