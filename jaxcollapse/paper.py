@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -61,7 +62,7 @@ def _panels(result: xr.Dataset, title: str, **limits: Any) -> Figure:
     size = 10.5, 0.6 + 2.5 * len(regimes)
     figure, grid = plt.subplots(len(regimes), 3, figsize=size, sharex=True, sharey=True)
     figure.subplots_adjust(0.085, 0.55 / size[1], 0.86, 1 - 0.65 / size[1], 0.08, 0.12)
-    colours = plt.cm.viridis([0.92 * i / (len(variances) - 1) for i in range(len(variances))])
+    colours = plt.cm.plasma(np.linspace(0.25, 0.9, len(variances)))
     rounds = result["round"].values
     marker = "o" if len(rounds) <= 10 else ""
 

@@ -73,7 +73,7 @@ def plot(
         data = data.isel(round=[-1])
     varying = [dim for dim in dims if dim != x and data.sizes[dim] > 1]
     sweeps = [dim for dim in varying if dim != "metric"]
-    hue = one_of(*dims)("hue", hue or (sweeps or [dim for dim in dims if dim != x])[-1])
+    hue = one_of(*dims)("hue", hue or (sweeps or ["regime" if "regime" in dims else "metric"])[-1])
     facets = [dim for dim in varying if dim != hue]
     if col is not None:
         facets.sort(key=lambda dim: dim == one_of(*facets)("col", col))
@@ -106,7 +106,7 @@ def _draw_panels(
 ) -> Figure:
     panels = list(itertools.product(*(data[dim].values.tolist() for dim in facets)))
     columns = data.sizes[facets[-1]] if facets else 1
-    columns = columns if len(facets) > 1 or columns <= 4 else math.ceil(math.sqrt(columns))
+    columns = columns if len(facets) > 1 or columns <= 3 else math.ceil(math.sqrt(columns))
     rows = math.ceil(len(panels) / columns)
     size = max(3.4 * columns, 5.0) + 1.9, max(2.7 * rows, 3.6)
     figure, grid = plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")
@@ -127,7 +127,7 @@ def _draw_panels(
         if x == "round" and axes.get_xscale() == "linear":
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         titles = [f"{dim} = {value}" for dim, value in where.items() if dim != "metric"]
-        axes.set_title(_literal(", ".join(titles)))
+        axes.set_title(_literal((", " if len(titles) < 3 else "\n").join(titles)))
         metric = "" if hue == "metric" else str(panel["metric"].item()).replace("_", " ")
         axes.set(xlabel=_literal(x), ylabel=_literal(metric))
 

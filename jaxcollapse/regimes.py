@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxcollapse.lanes import materialise, total
+from jaxcollapse.lanes import fold, materialise
 from jaxcollapse.parameters import Record, option, parse_number, real, unknown, whole
 
 LARGEST_BATCH = 10**9
@@ -169,17 +169,23 @@ class Window(Regime):
         return self.add(_Ring(ring, jnp.zeros(self.length), jnp.int32(0)), real, 1)
 
     def add(self, pool: "_Ring", batch: Array, size: Any) -> "_Ring":
-        sums, sizes, slot = pool
-        newest = materialise(size * batch)
-        return _Ring(sums.at[slot].set(newest), sizes.at[slot].set(size), (slot + 1) % self.length)
+        batches, sizes, slot = pool
+        batches, sizes = batches.at[slot].set(materialise(batch)), sizes.at[slot].set(size)
+        return _Ring(batches, sizes, (slot + 1) % self.length)
 
     def read(self, pool: "_Ring") -> Array:
-        # Summed afresh: a running sum would drift, and leave traces of what has dropped out.
-        return total(pool.sums) / materialise(pool.sizes.sum())
+        # A running sum would leave traces of what has dropped out, and a plain mean would drift.
+        anchor = pool.batches[0]
+
+        def add(offset: Array, batch: Array, share: Array) -> Array:
+            return offset + share * (batch - anchor)
+
+        shares = materialise(pool.sizes / pool.sizes.sum())
+        return materialise(anchor + fold(add, jnp.zeros_like(anchor), pool.batches, shares))
 
 
 class _Ring(NamedTuple):
-    sums: Array
+    batches: Array
     sizes: Array
     next_slot: Array
 

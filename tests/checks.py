@@ -53,6 +53,8 @@ def matches_theory(variable):
     return bool((np.abs(mean - theory) / stderr)[known].max() < limit(known.sum()))
 
 
-def cli(*arguments, **options):
+def cli(*arguments, check=False):
     words = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(words, capture_output=True, text=True, timeout=300, **options)
+    done = subprocess.run(words, capture_output=True, text=True, timeout=300)
+    assert not check or done.returncode == 0, done.stderr
+    return done

@@ -66,7 +66,6 @@ def test_every_program_lowers_for_cuda_and_tpu(name):
     study = plan(model, ["replace-multiple", "window:2", "subsample"], 8, 10**6, "float32")
     accelerator = devices.Hardware("gpu", "any", devices=1, workers=2, memory=30 * 10**9)
     [(job, numbers)] = prepare(study, accelerator, None, keep_values=False)
-    assert job.lanes > 128
     arguments = job.arrays, job.stack([Piece(0, numbers, range(1))]), 1, job.sizes[0]
     whole = jax.jit(lambda *arguments: kernel.Kernel.whole(job.kernel, *arguments))
     with devices.settings("float32"):

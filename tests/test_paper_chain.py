@@ -129,7 +129,7 @@ def test_float32_stays_right_for_100_000_rounds():
         return jc.trajectories(jc.LinearRegression(), [*PAPER, "window:3"], **options)
 
     np.testing.assert_allclose(
-        errors("float32")["test_error"], errors("float64")["test_error"], 2e-3
+        errors("float32")["test_error"], errors("float64")["test_error"], 1e-3
     )
 
 

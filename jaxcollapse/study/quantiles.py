@@ -4,6 +4,9 @@ A value's bin is its float64 bit pattern, less as few low bits as keep the occup
 `BINS`. Up to that many distinct values, quantiles are therefore exact order statistics.
 """
 
+import base64
+import math
+import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -35,6 +38,21 @@ class Sketch(NamedTuple):
         order = np.argsort(keys, kind="stable")
         keys, counts = (np.take_along_axis(array, order, -1) for array in (keys, counts))
         return _coarsen(keys, counts, shift)
+
+    def encode(self) -> str:
+        """As text, so that it can travel in an attribute and add no dimension to a result."""
+        parts = [np.diff(self.keys, prepend=0), self.counts, self.shift[..., None]]
+        return base64.b64encode(
+            zlib.compress(np.concatenate(parts, -1).astype("<i8").tobytes(), 1)
+        ).decode()
+
+    @classmethod
+    def decode(cls, text: str, shape: tuple[int, ...]) -> "Sketch":
+        numbers = np.frombuffer(zlib.decompress(base64.b64decode(text)), "<i8")
+        if len(numbers) != math.prod(shape) * (2 * BINS + 1):
+            raise ValueError("a result with quantiles must be whole, not a selection from one")
+        steps, counts, shift = np.split(numbers.reshape(*shape, -1), [BINS, 2 * BINS], axis=-1)
+        return cls(steps.cumsum(-1), counts, shift[..., 0])
 
     def quantiles(self, levels: Sequence[float]) -> list[np.ndarray]:
         """The inverse of the empirical distribution function, interpolated within its bin."""

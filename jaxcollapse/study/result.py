@@ -20,7 +20,6 @@ FORMAT_VERSION = 1
 _AS_JSON = ("parameters", "grid", "metrics", "regime_code", "quantiles", "baseline")
 _STATS = ("mean", "stderr", "theory", "count", "nonfinite", "std", "theory_std")
 _PAIRED = ("difference", "difference_stderr", "difference_std")
-_SKETCH = ("sketch_keys", "sketch_counts", "sketch_shift")
 
 
 class Contents(NamedTuple):
@@ -89,16 +88,14 @@ def assemble(contents: Contents) -> xr.Dataset:
     grid, sizes = list(layout.grid), [len(values) for values in layout.grid.values()]
     coords: dict[str, Any] = dict(layout.grid, regime=layout.regimes, round=layout.recorded)
     coords["seeds"] = grid, np.reshape([str(tally.seeds) for tally in filled], sizes)
+    attrs = attributes(layout, device)
     if layout.quantiles:
         empty = np.zeros((*mean[own].shape[1:], BINS), np.int64)
         sketches = [tally.sketch or Sketch(empty, empty, empty[..., 0]) for tally in filled]
         sketch = Sketch(*map(np.array, zip(*sketches, strict=True)))
         names = [f"q{level:g}" for level in layout.quantiles]
         stats.update(zip(names, sketch.quantiles(layout.quantiles), strict=True))
-        dims = [*grid, "sketch_metric", "regime", "round", "bin"]
-        for name, array in zip(_SKETCH, sketch, strict=True):
-            shaped = array.reshape(*sizes, *array.shape[1:])
-            coords[name] = dims[: shaped.ndim], shaped
+        attrs["sketch"] = sketch.encode()
 
     table = np.stack(np.broadcast_arrays(*stats.values()), axis=-1)
     variables = {
@@ -108,7 +105,6 @@ def assemble(contents: Contents) -> xr.Dataset:
         )
         for row, metric in enumerate(layout.metrics)
     }
-    attrs = attributes(layout, device)
     attrs["seeds"] = str(Seeds.of(span for tally in filled for span in tally.seeds.ranges))
     return xr.Dataset(variables, {**coords, "stat": list(stats)}, attrs)
 
@@ -147,12 +143,7 @@ def take_apart(result: xr.Dataset) -> Contents:
         mean = np.concatenate([mean, stats["difference"]], axis=2)
         std = np.concatenate([std, stats["difference_std"]], axis=2)
         nonfinite = np.concatenate([nonfinite, nonfinite], axis=2)
-    cells = len(table)
-    sketches = [
-        result[name].values.reshape(cells, *result[name].shape[len(layout.grid) :])
-        for name in _SKETCH
-        if layout.quantiles
-    ]
+    sketches = Sketch.decode(attrs["sketch"], table.shape[:-1]) if layout.quantiles else None
 
     def tally(cell: int, seeds: Seeds) -> Tally:
         squares = std[cell] ** 2 * (len(seeds) - 1) if len(seeds) > 1 else np.zeros_like(std[cell])

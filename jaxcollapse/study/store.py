@@ -68,8 +68,11 @@ def _checksum(result: xr.Dataset) -> str:
 
 def _encode(result: xr.Dataset) -> bytes:
     sealed = result.assign_attrs(checksum=_checksum(result))
-    encoding = {name: {"zlib": True} for name in result.coords if "bin" in result[name].dims}
-    return bytes(sealed.to_netcdf(engine="h5netcdf", encoding=encoding))
+    buffer = io.BytesIO()
+    # `to_netcdf` would ask any running Dask cluster for a lock.
+    with xr.backends.H5NetCDFStore.open(buffer, "w", lock=False) as file:
+        sealed.dump_to_store(file)
+    return buffer.getvalue()
 
 
 def write_atomically(file: Path, data: bytes) -> None:

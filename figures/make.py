@@ -1,0 +1,25 @@
+"""Redraws the gallery from the commands that the manual prints: python figures/make.py"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+FIGURES = Path(__file__).parent
+
+
+def examples(page, language):
+    text = (FIGURES.parent / "docs" / page).read_text("utf-8")
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
+
+
+with tempfile.TemporaryDirectory() as folder:
+    for commands in examples("gallery.md", "sh"):
+        subprocess.run(["sh", "-ec", commands], cwd=folder, check=True)
+    for picture in Path(folder).glob("runs/*/plot.png"):
+        shutil.copy(picture, FIGURES / f"{picture.parent.name}.png")
+    [mixture] = examples("families.md", "python")
+    subprocess.run([sys.executable, "-c", mixture], cwd=folder, check=True)
+    shutil.copy(Path(folder, "mixture.png"), FIGURES)
