@@ -3,7 +3,7 @@ from . import theory as theory
 from .models.categorical import Categorical as Categorical
 from .models.custom import RowModel as RowModel
 from .models.custom import from_functions as from_functions
-from .models.gaussian import Gaussian as Gaussian
+from .models.gaussian.model import Gaussian as Gaussian
 from .models.linear.model import LinearRegression as LinearRegression
 from .models.logistic import LogisticRegression as LogisticRegression
 from .models.neural.base import NeuralModel as NeuralModel

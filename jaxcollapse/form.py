@@ -77,5 +77,9 @@ class SlowForm(Form):
     tick: Callable[[float], None]
     """Called often, with the share of a fit just done. It raises to abandon the work."""
 
+    def footprint(self, batches: int) -> int:
+        """Roughly the bytes that one chain needs while its pool holds so many batches."""
+        raise NotImplementedError
+
     def exhibit(self, world: Any, fit: Any, stem: Path) -> None:
         """Save samples for people to look at, in files whose names start with `stem`."""

@@ -114,6 +114,8 @@ def _locate(path: Path, text: str, target: str) -> tuple[str, list[str], list[Li
                 return separator, cells, [*top[index + 1 :], *lines]
             if sum(name[0].isalpha() for name in named) > len(widest):
                 widest = named
+    if not widest:
+        raise ValueError(f"{path} has no header row that names its columns")
     raise unknown(f"the target column of {path}", target, widest[:50])
 
 

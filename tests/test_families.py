@@ -13,6 +13,7 @@ THREE = ["replace", "accumulate", "subsample"]
 SKEWED = [0.4, 0.25, 0.15, 0.1, 0.06, 0.04]
 CASES = {
     "gaussian": (jc.Gaussian, {"dim": 4, "samples": 12}, EVERY_REGIME),
+    "line": (jc.Gaussian, {"dim": 1, "samples": 8, "unbiased": True}, EVERY_REGIME),
     "hot gaussian": (
         jc.Gaussian,
         {"dim": 1, "samples": 6, "unbiased": True, "temperature": 1.3},

@@ -2,6 +2,7 @@
 
 import io
 import json
+import sys
 
 import matplotlib.pyplot as plt
 import pandas as pd
@@ -126,8 +127,7 @@ def test_plot_draws_trajectories_and_keeps_text_as_text():
 
 @pytest.mark.parametrize("terminal", [True, False])
 def test_the_progress_bar_shows_in_a_terminal_and_not_in_a_log(terminal, monkeypatch, capsys):
-    monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
-    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     monkeypatch.setattr(progress, "_DELAY", 0)
     jc.run(jc.LinearRegression(), rounds=200, seeds=50_000)
     shown = capsys.readouterr().err

@@ -70,6 +70,11 @@ def test_each_network_lowers_for_cuda_and_tpu(models, name):
     assert exported.platforms == ("cuda", "tpu")
 
 
+def test_a_network_too_large_for_memory_is_refused(models):
+    with pytest.raises(ValueError, match="one seed of this model needs about"):
+        jc.run(models["language"].replace(width=8192, layers=128), rounds=2, seeds=1)
+
+
 def test_cached_and_uncached_decoding_agree():
     network = Transformer(11, width=16, layers=2, heads=2, temperature=1.0, key=KEY)
     tokens, cached = eqx.filter_jit(network.decode)(12, KEY)

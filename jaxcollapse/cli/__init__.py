@@ -157,7 +157,7 @@ def main() -> None:
         _fail(
             "interrupted; with --out, the same command continues", 128 + (interrupt.args or [2])[0]
         )
-    except (CycloptsError, ValueError, TypeError, OSError, ModuleNotFoundError) as error:
+    except (CycloptsError, ValueError, TypeError, OSError, ImportError, MemoryError) as error:
         _fail(str(error))
 
 

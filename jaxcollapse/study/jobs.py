@@ -28,7 +28,7 @@ class Piece(NamedTuple):
     seeds: range
 
 
-Watch = Callable[[float], None]
+Watch = Callable[[float], object]
 """Told how many seeds' worth of work has just been done. It raises to abandon the work."""
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxcollapse.chain import Chain
 from jaxcollapse.form import SlowForm
-from jaxcollapse.pools import pool_for
+from jaxcollapse.pools import RowPool, pool_for
 from jaxcollapse.study.devices import Hardware, settings
 from jaxcollapse.study.jobs import CompiledJob, Job
 from jaxcollapse.study.kernel import Kernel, Structure, Tile
@@ -31,6 +31,7 @@ class Budget(NamedTuple):
 _CPU = Budget(state=2**16, lanes=2**10, scores=2**18, call=2e8)
 _ACCELERATOR = Budget(state=2**25, lanes=2**20, scores=2**28, call=4e10)
 _MOST_TILES = 256
+_SMALLER = "use fewer rounds or samples, or a smaller model"
 
 
 def prepare(
@@ -44,7 +45,10 @@ def prepare(
     prepared: list[tuple[Job, list[float]]] = []
     for cell, parameters in zip(study.cells, layout.cells(), strict=True):
         chains, positions = chains_of(cell, layout.rounds)
-        if isinstance(chains[0].form, SlowForm):
+        if isinstance(form := chains[0].form, SlowForm):
+            pools = [pool for chain in chains for pool in chain.pools if isinstance(pool, RowPool)]
+            needed = form.footprint(max(pool.slots * pool.stacks for pool in pools))
+            require_memory(needed, "one seed of this model", _SMALLER, hardware.memory)
             prepared.append((StepwiseJob(cell, parameters, layout, out, keep_values), []))
             continue
         leaves, tree = jax.tree.flatten(chains)
@@ -100,8 +104,7 @@ def _size(
     shapes = tuple(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays)
     stored, largest = _footprint(structure, numbers, shapes, layout.dtype)
     peak = 4 * (stored + largest) * itemsize
-    advice = "use fewer rounds, samples or dimensions"
-    require_memory(peak, "one seed of this model", advice, hardware.memory)
+    require_memory(peak, "one seed of this model", _SMALLER, hardware.memory)
 
     work = stored * max(form.effort for form in forms) + 8
     wanted = max(budget.state / (stored * itemsize), *(form.fewest_lanes for form in forms))

@@ -164,7 +164,7 @@ class _Training(SlowForm):
 
     model: NeuralModel
 
-    def world(self, stream: Stream) -> tuple[Any, Any]:
+    def world(self, stream: Stream | None) -> tuple[Any, Any]:
         train, test = self.model.rows()
         return take(train, slice(self.model.samples)), take(test, slice(_MOST_TESTED))
 
@@ -199,6 +199,17 @@ class _Training(SlowForm):
         loss = self._apply("loss", fit.network, world[1], jax.random.key(0)).mean(dtype=float)
         scores = {"test_loss": loss, **self.model.diagnose(fit.samples, _shown(world))}
         return {name: jnp.full(1, value) for name, value in scores.items()}
+
+    def footprint(self, batches: int) -> int:
+        from jaxcollapse.models.neural import trainer
+
+        weights = jax.eval_shape(lambda key: trainer.weights(self._build(key)), jax.random.key(0))
+        learned, batch = (
+            sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+            for tree in (weights, self.world(None)[0])
+        )
+        # Weights come with a copy, gradients and two moments; the pool is copied as it grows.
+        return int(5 * learned + 3 * batches * batch)
 
     def exhibit(self, world: Any, fit: _Fit, stem: Path) -> None:
         self.model.exhibit(fit.network, fit.samples, _shown(world), stem)

@@ -1,0 +1,124 @@
+"""Forms whose batches are matrices, stated in the frame of the current fit."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcollapse.distributions import chi_square, wishart_factor
+from jaxcollapse.form import Form
+from jaxcollapse.lanes import column, materialise, total
+from jaxcollapse.linalg import (
+    Matrix,
+    cholesky,
+    identity,
+    inner,
+    singular_values,
+    solve,
+    transpose,
+)
+from jaxcollapse.models.gaussian.metrics import scores
+from jaxcollapse.random import Stream
+
+
+class _Frame(NamedTuple):
+    """Points are rows (1, x) = (1, z) · matrix for standard normal z; it is upper triangular."""
+
+    matrix: Matrix
+    log_det: Array
+    step: Matrix | None = None
+    """This frame as seen from the previous one."""
+
+
+class _World(NamedTuple):
+    first: _Frame
+    offset: Array
+    """The squared distance from the true mean to the subspace that a singular fit stays in."""
+
+
+class Factors(Form):
+    """A batch is the triangular factor of its second moments: exact if nothing is pooled."""
+
+    dim: int
+    rank: int
+    samples: float
+    temperature: float
+    bessel: Any
+
+    @property
+    def effort(self) -> float:
+        return 10 * self.rank
+
+    def factor(self, stream: Stream, samples: Any, freedom: Any) -> Matrix:
+        """The frame fitted by maximum likelihood to `samples` standard normal points."""
+        mean = stream.fork("mean").normal(1, self.rank)
+        points = jnp.concatenate([mean, wishart_factor(stream, freedom, self.rank)])
+        corner = jnp.zeros_like(points[:, :1]).at[0].set(1)
+        return materialise(jnp.concatenate([corner, points / jnp.sqrt(samples)], axis=1))
+
+    def world(self, stream: Stream) -> _World:
+        # A singular scatter has the spectrum of a full one with its two sizes swapped.
+        freedom = self.samples - 1 if self.rank == self.dim else float(self.dim)
+        first = self.factor(stream, self.samples, freedom)
+        outside = jnp.full((1, 1), float(self.dim - self.rank))
+        offset = chi_square(stream.fork("offset"), outside)[0] / self.samples
+        return _World(_Frame(first, _log_det(first)), offset)
+
+    def noise(self, stream: Stream) -> list[tuple[Matrix, Stream]]:
+        return [(self.factor(stream, self.samples, self.samples - 1), stream)]
+
+    def real(self, world: _World, noise: tuple[Matrix, Stream], fit: _Frame | None) -> Matrix:
+        standard = identity(self.rank + 1)
+        if fit is None:  # The real data, seen from their own frame.
+            return jnp.broadcast_to(standard, world.first.matrix.shape)
+        return self.batch(inner(transpose(noise[0]), solve(fit.matrix, standard)))
+
+    def sample(self, world: _World, noise: Any, fit: _Frame, size: Array | None) -> Matrix:
+        factor, stream = noise
+        if size is not None:
+            factor = self.factor(stream, size * self.samples, size * self.samples - 1)
+        return self.batch(factor * jnp.where(column(self.rank + 1) > 0, self.temperature**0.5, 1))
+
+    def batch(self, factor: Matrix) -> Matrix:
+        return factor
+
+    def fit(self, world: _World, pooled: Matrix, memory: _Frame, stream: Stream) -> _Frame:
+        step = pooled
+        if self.bessel is not None:
+            rows = column(self.rank + 1)[..., None]
+            step = step * jnp.where(rows > 0, jnp.asarray(self.bessel)[stream.round - 1], 1)
+        return _Frame(inner(transpose(step), memory.matrix), memory.log_det + _log_det(step), step)
+
+    def remember(self, world: _World, fit: _Frame | None) -> _Frame:
+        return world.first if fit is None else _Frame(fit.matrix, fit.log_det)
+
+    def score(self, world: _World, fit: _Frame) -> dict[str, Array]:
+        mean = fit.matrix[0, 1:]
+        log_det = fit.log_det if self.rank == self.dim else jnp.full_like(fit.log_det, -jnp.inf)
+        spreads = singular_values(materialise(fit.matrix[1:, 1:]))
+        return scores(total(mean, mean) + world.offset, spreads, log_det, self.dim)
+
+
+class Moments(Factors):
+    """A batch is the second moments of (1, x), which pool linearly."""
+
+    def batch(self, factor: Matrix) -> Matrix:
+        return inner(factor, factor)
+
+    def fit(self, world: _World, pooled: Matrix, memory: _Frame, stream: Stream) -> _Frame:
+        return super().fit(world, cholesky(pooled), memory, stream)
+
+    def restate(self, fit: _Frame, pool: Any) -> Any:
+        inverse = solve(fit.step, identity(self.rank + 1))
+
+        def move(stored: Array) -> Array:
+            if stored.ndim > 3:
+                return jax.lax.map(move, stored)
+            return inner(inner(stored, inverse), inverse) if stored.ndim == 3 else stored
+
+        return jax.tree.map(move, pool)
+
+
+def _log_det(frame: Matrix) -> Array:
+    return 2 * total(jnp.log(jnp.diagonal(frame).T[1:]))

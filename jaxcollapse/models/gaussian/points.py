@@ -1,0 +1,54 @@
+"""The form that keeps every point."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcollapse.form import Form
+from jaxcollapse.lanes import per_seed_factoring, total
+from jaxcollapse.linalg import (
+    Matrix,
+    Vector,
+    inner,
+)
+from jaxcollapse.models.gaussian.metrics import scores
+from jaxcollapse.random import Stream
+
+
+class Points(Form):
+    """Plain rows, for the regimes that need them. Neither of those collapses."""
+
+    rows = True
+
+    dim: int
+    samples: int
+    temperature: float
+    unbiased: bool
+
+    @property
+    def effort(self) -> float:
+        return 30
+
+    def real(self, world: None, noise: Stream, fit: Any) -> Matrix:
+        return noise.normal(self.samples, self.dim)
+
+    def sample(self, world: None, noise: Stream, fit: Any, size: Array | None) -> Matrix:
+        mean, factor = fit
+        normals = noise.normal(len(factor), self.samples)
+        return mean + self.temperature**0.5 * inner(normals, factor)
+
+    def fit(self, world: None, pooled: Any, memory: None, stream: Stream) -> tuple[Vector, Matrix]:
+        points, weights = pooled
+        mean = total(points, weights)
+        scale = jnp.sqrt(weights / (1 - self.unbiased * weights @ weights))
+        factor = per_seed_factoring(lambda rows: jnp.linalg.qr(scale[:, None] * rows, mode="r"))
+        return mean, factor(points - mean)
+
+    def score(self, world: None, fit: tuple[Vector, Matrix]) -> dict[str, Array]:
+        mean, factor = fit
+        spreads = per_seed_factoring(jnp.linalg.svdvals)(factor)
+        # m points span at most m − 1 directions; what QR finds beyond them is rounding.
+        noise = (self.samples <= self.dim) * 100 * jnp.finfo(spreads.dtype).eps * spreads[0]
+        spreads = jnp.pad(spreads * (spreads > noise), ((0, self.dim - len(spreads)), (0, 0)))
+        return scores(total(mean, mean), spreads, 2 * total(jnp.log(spreads)), self.dim)
