@@ -28,6 +28,7 @@ STYLE: Any = {
 SIMULATION: Any = {"linewidth": 3.2, "alpha": 0.75}
 THEORY: Any = {"color": "black", "linewidth": 1, "linestyle": (0, (3, 2))}
 
+_DRAWN = ["mean", "stderr", "theory"]
 _MOST_PANELS = 30
 _MOST_CHAINS = 40
 _SCALE = optional(one_of("linear", "log"))
@@ -62,6 +63,9 @@ def plot(
     metrics = list(result.data_vars)
     metrics = metrics if metric is None else [one_of(*metrics)("metric", metric)]
     data = result[metrics].to_dataarray("metric")
+    data = data.expand_dims([dim for dim in ("regime", "round") if dim not in data.dims])
+    if "stat" in data.dims and not {*_DRAWN} <= {*data["stat"].values}:
+        raise ValueError(f"result must hold the stats {', '.join(_DRAWN)}")
     dims = [str(dim) for dim in data.dims if dim not in ("stat", "seed")]
     for name, values in select.items():
         allowed = one_of(*data[one_of(*dims)("a selected dimension", name)].values.tolist())
@@ -69,21 +73,23 @@ def plot(
 
     x = one_of(*dims)("x", x or _default_x(data, dims))
     notes = []
-    if x != "round" and "round" in dims and "round" not in (hue, col, *select):
+    if x != "round" and "round" not in (hue, col, *select):
         data = data.isel(round=[-1])
     varying = [dim for dim in dims if dim != x and data.sizes[dim] > 1]
-    sweeps = [dim for dim in varying if dim != "metric"]
-    hue = one_of(*dims)("hue", hue or (sweeps or ["regime" if "regime" in dims else "metric"])[-1])
+    sweeps = [dim for dim in varying if dim not in ("metric", col)]
+    sweeps.sort(key=lambda dim: dim == "regime")
+    others = [dim for dim in dims if dim != x]
+    hue = one_of(*others)("hue", hue or (sweeps or ["metric" if x == "regime" else "regime"])[-1])
     facets = [dim for dim in varying if dim != hue]
-    if col is not None:
-        facets.sort(key=lambda dim: dim == one_of(*facets)("col", col))
+    col = optional(one_of(*(dim for dim in others if dim != hue)))("col", col)
+    facets.sort(key=lambda dim: dim == col)
 
     while math.prod(data.sizes[dim] for dim in facets) > _MOST_PANELS:
         longest = max(facets, key=lambda dim: data.sizes[dim])
         size = data.sizes[longest]
         data = data.isel({longest: np.linspace(0, size - 1, -(-size // 2)).round().astype(int)})
         notes = ["some swept values are left out; select them by name"]
-    if x != "round" and data.sizes.get("round") == 1:
+    if x != "round" and data.sizes["round"] == 1:
         notes.insert(0, f"round {data['round'].item()}")
 
     with plt.rc_context(STYLE):
@@ -96,7 +102,7 @@ def plot(
 def _default_x(data: xr.DataArray, dims: list[str]) -> str:
     numeric = [dim for dim in dims if dim != "round" and data[dim].dtype.kind in "if"]
     longest = max(numeric, key=lambda dim: data.sizes[dim], default=None)
-    if longest and (data.sizes[longest] > 6 or data.sizes.get("round", 1) == 1):
+    if longest and (data.sizes[longest] > 6 or data.sizes["round"] == 1):
         return longest
     return "round"
 
@@ -151,7 +157,7 @@ def _draw_curve(axes: Axes, curve: xr.DataArray, x: str, colour: Any) -> None:
     # Curves longer than a screen is wide are thinned, evenly on both kinds of axis.
     spaced = np.append(np.geomspace(1, len(across), 2000), np.linspace(1, len(across), 2000))
     shown = np.unique(spaced.round().astype(int)) - 1
-    stats = curve.sel(stat=["mean", "stderr", "theory"]).transpose("stat", ...).values
+    stats = curve.sel(stat=_DRAWN).transpose("stat", ...).values
     across, (mean, stderr, theory) = across[shown], stats.reshape(3, -1)[:, shown]
     axes.plot(across, mean, color=colour, marker="o" if len(across) <= 12 else "", **SIMULATION)
     axes.plot(across, theory, **THEORY)

@@ -6,6 +6,7 @@ and differentiated it gives the exact theory curve.
 """
 
 import dataclasses
+import inspect
 import math
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -16,9 +17,10 @@ import numpy as np
 from jax import Array
 
 from jaxcollapse.lanes import fold, materialise
-from jaxcollapse.parameters import Record, option, parse_number, real, unknown, whole
+from jaxcollapse.parameters import Record, is_zero, option, parse_number, real, unknown, whole
 
 LARGEST_BATCH = 10**9
+MOST_ROUNDS = 10**7  # float32 counts batches exactly up to 2²⁴.
 
 
 def mix(old: Array, new: Array, share: Any) -> Array:
@@ -76,6 +78,11 @@ class Regime(Record):
         """Whether each fit sees the newest synthetic batch and nothing else."""
         return self.recent == 1 and not self.adds_real
 
+    def simplest(self) -> "Regime":
+        """`Replace` where this regime amounts to it, so that models can use their exact forms."""
+        forgets = type(self) in (Decay, KeepReal, FreshReal) and is_zero(*self.parameters.values())
+        return Replace(sizes=self.sizes) if forgets else self
+
     @property
     def parameters(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "sizes"}
@@ -106,6 +113,12 @@ class Regime(Record):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        # A user's field has no check, but 1, 1.0 and NumPy's 1 must still be one value.
+        for name, kind in inspect.get_annotations(type(self)).items():
+            if kind in (float, "float") and name in vars(self):
+                vars(self)[name] = real(-1e30, 1e30)(name, vars(self)[name])
+            elif isinstance(vars(self).get(name), np.generic):
+                vars(self)[name] = vars(self)[name].item()
         if self.sizes is not None and not callable(self.sizes):
             raise TypeError(f"sizes must be a function such as lambda n: n, got {self.sizes!r}")
 

@@ -1,5 +1,6 @@
 """A result as a table: in the terminal, and in a CSV file."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -58,26 +59,27 @@ def print_summary(result: xr.Dataset) -> None:
     hidden += [] if frame["theory"].notna().any() else ["theory"]
     print_table(frame.drop(columns=hidden, errors="ignore").head(_MOST_ROWS))
 
-    notes = {
-        f"{len(frame) - _MOST_ROWS:,} more rows are not shown; --out saves them all": (
-            len(frame) > _MOST_ROWS
-        ),
-        "stderr is inf where the true variance is infinite (least squares with T within 3 of d): "
-        "no error bar is valid there, and --quantiles says more than the mean": (
-            np.isposinf(frame["theory_std"]).any()
-        ),
-        "theory is inf where the true mean is infinite (least squares with T within 1 of d): "
-        "the sample mean grows without limit as seeds are added": np.isposinf(
-            frame["theory"]
-        ).any(),
-        "stderr comes from theory where the mean rests on seeds too rare to have been drawn": (
-            np.isfinite(frame["theory_std"]) & (frame["theory_std"] > 10 * frame["std"])
-        ).any(),
-        "nonfinite counts the seeds whose value is inf or NaN; the mean includes them": (
-            frame["nonfinite"].any()
-        ),
-        f"stopped: {result.attrs.get('stopped')}": "stopped" in result.attrs,
-    }
-    for note, applies in notes.items():
-        if applies:
-            console().print(note)
+    for note in _notes(result, frame):
+        console().print(note)
+
+
+def _notes(result: xr.Dataset, frame: pd.DataFrame) -> Iterator[str]:
+    if len(frame) > _MOST_ROWS:
+        yield f"{len(frame) - _MOST_ROWS:,} more rows are not shown; --out saves them all"
+    if result.attrs["model"] == "LinearRegression":
+        if np.isinf(frame["theory_std"]).any():
+            yield (
+                "stderr is inf where the true variance is infinite (a pool within 3 rows of d): "
+                "no error bar is valid there, and --quantiles says more than the mean"
+            )
+        if np.isinf(frame["theory"]).any():
+            yield (
+                "theory is inf where the true mean is infinite (T within 1 of d): "
+                "the sample mean grows without limit as seeds are added"
+            )
+    elif (frame["theory_std"] > 10 * frame["std"]).any():
+        yield "stderr comes from theory where the mean rests on seeds too rare to have been drawn"
+    if frame["nonfinite"].any():
+        yield "nonfinite counts the seeds whose value is inf or NaN; the mean includes them"
+    if "stopped" in result.attrs:
+        yield f"stopped: {result.attrs['stopped']}"

@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from jaxcollapse.parameters import unknown
-from jaxcollapse.regimes import PAPER, Accumulate, Regime, mix, parse
+from jaxcollapse.parameters import unknown, whole
+from jaxcollapse.regimes import MOST_ROUNDS, PAPER, Accumulate, Regime, mix, parse
+
+_ROUNDS = whole(1, MOST_ROUNDS)
 
 ACCUMULATE_BOUND = math.pi**2 / 6
 """Under accumulate, the mean error stays below this multiple of round 1's."""
@@ -25,7 +27,7 @@ def paper_growth(regime: str, rounds: int) -> np.ndarray:
     """
     if regime not in PAPER:
         raise unknown("regime", regime, PAPER)
-    n = np.arange(1.0, rounds + 1)
+    n = np.arange(1.0, _ROUNDS("rounds", rounds) + 1)
     terms = {"replace": np.ones(rounds), "replace-multiple": 1 / n, "accumulate": 1 / n**2}
     return np.cumsum(terms[regime])
 
@@ -39,7 +41,15 @@ def growth(regime: Regime | str, rounds: int, shrinkage: float = 0.0) -> np.ndar
     >>> growth("window:3", 8)[-1].round(6).item()
     2.714363
     """
-    return _variances(parse(regime), rounds, shrinkage, True)
+    return _variances(parse(regime), _ROUNDS("rounds", rounds), shrinkage, True)
+
+
+def kept_spread(regime: Regime, rounds: int, samples: int) -> np.ndarray:
+    """The mean share of a Gaussian's variance, or a categorical's diversity, that survives."""
+    if regime.newest_only:
+        return np.cumprod(1 - 1 / (samples * regime.batch_sizes(rounds)))
+    kept = 1 - growth(regime, rounds, 1 / samples) / samples
+    return np.where(kept > 1e-10, kept, np.nan)  # Below this, the subtraction leaves rounding.
 
 
 def effective_batches(regime: Regime, rounds: int) -> np.ndarray:

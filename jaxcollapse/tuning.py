@@ -14,9 +14,9 @@ from jaxcollapse.models.base import Model
 from jaxcollapse.parameters import one_of, whole
 from jaxcollapse.pools import pool_for
 from jaxcollapse.random import Stream
-from jaxcollapse.regimes import Regime, parse
+from jaxcollapse.regimes import MOST_ROUNDS, Regime, parse
 from jaxcollapse.study.devices import settings, survey
-from jaxcollapse.study.plan import MOST_ROUNDS, plan, require_memory
+from jaxcollapse.study.plan import plan, require_memory
 from jaxcollapse.study.running import run
 from jaxcollapse.study.seeds import seed_range
 from jaxcollapse.study.sizing import prepare

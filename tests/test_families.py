@@ -120,3 +120,15 @@ def test_logistic_error_ratios_approach_the_linear_ones():
     ratios = np.array([n, np.cumsum(1 / n**2)])[:, 1:, None]
     assert distance(errors[:, 1:] - ratios * errors[:, :1], 0).max() < 4
     assert distance(errors[::-1, 1:] - ratios * errors[:, :1], 0).min() > 4
+
+
+def test_regimes_that_amount_to_replace_survive_its_collapse():
+    regimes = ["replace", "keep-real:0", "fresh-real:0", "decay:0"]
+    log_det = jc.trajectories(jc.Gaussian(3, 4), regimes, rounds=200, seeds=512)["log_det_ratio"]
+    assert np.isfinite(log_det).all()
+    np.testing.assert_allclose(log_det, log_det[[0] * 4], rtol=1e-5)
+
+
+def test_a_weak_ridge_still_has_a_best_fit():
+    model = jc.LogisticRegression(dim=10, samples=5, signal=1000, ridge=1e-6)
+    assert not jc.trajectories(model, "replace", rounds=2, seeds=200)["separated"].any()

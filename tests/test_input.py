@@ -9,6 +9,9 @@ import pytest
 
 import jaxcollapse as jc
 from jaxcollapse.extras import require
+from jaxcollapse.study.devices import Hardware
+from jaxcollapse.study.plan import plan
+from jaxcollapse.study.sizing import prepare
 
 
 @pytest.mark.parametrize(
@@ -52,6 +55,7 @@ def test_bad_parameters(family, parameters, message):
         ({"grid": {"samples": []}}, "must hold at least one value"),
         ({"grid": {"samples": [100, 1e2]}}, "values of samples must be distinct"),
         ({"grid": {"dim": range(1, 1000), "samples": range(1, 1000)}}, "number of grid cells"),
+        ({"regimes": "decay:0.5", "grid": {"rate": [0.1]}}, "leave its value out"),
         ({"record": [9]}, "a recorded round must be a whole number from 1 to 3"),
         ({"quantiles": [50]}, "a quantile must be a number from 0 to 1"),
         ({"baseline": "subsample"}, "baseline must be one of replace"),
@@ -97,3 +101,9 @@ assert jax.config.values == before and jax.numpy.ones(1).dtype == "float32"
 assert not {"equinox", "optax", "rdkit", "distributed", "matplotlib"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=200)
+
+
+def test_a_fits_working_memory_counts_when_blocks_are_sized():
+    study = plan(jc.LogisticRegression(dim=10_000, samples=20), "replace", 1, 64, "float32")
+    [(job, _)] = prepare(study, Hardware("cpu", "cpu", 1, 2, 10**10), None, keep_values=False)
+    assert job.lanes == 1

@@ -107,6 +107,7 @@ def test_plot_lays_a_sweep_out_and_takes_overrides():
     figure = jc.plot(result, hue="noise_var", yscale="linear", samples=20)
     assert [axes.get_title() for axes in figure.axes][2] == "regime = accumulate"
     assert figure.axes[0].get_yscale() == "linear"
+    assert jc.plot(result.sel(round=4), x="regime").axes[0].get_xlabel() == "regime"
     with pytest.raises(ValueError, match="samples must be one of 10, 20; got 5"):
         jc.plot(result, samples=5)
 

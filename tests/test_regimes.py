@@ -98,3 +98,15 @@ def test_a_regime_that_is_not_an_average_is_refused():
 
     with pytest.raises(ValueError, match="regime total must return a weighted average"):
         jc.run(jc.LinearRegression(), Total(), rounds=3, seeds=3)
+
+
+def test_a_value_in_a_name_is_not_swept_and_a_users_values_are_cleaned_and_checked():
+    request = {"model": jc.LinearRegression(), "rounds": 2, "seeds": 2}
+    result = jc.run(
+        regimes=["keep-real:0.1", RealAndMean()], grid={"share": np.arange(2)}, **request
+    )
+    assert result.attrs["grid"] == '{"share": [0.0, 1.0]}'
+    fixed = result["test_error"].sel(regime="keep-real:0.1")
+    np.testing.assert_array_equal(fixed[0], fixed[1])
+    with pytest.raises(ValueError, match="real-and-mean:3 must return a weighted average"):
+        jc.run(regimes=RealAndMean(), grid={"share": [0.5, 3]}, **request)

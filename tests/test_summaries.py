@@ -101,3 +101,18 @@ def test_a_run_stops_when_it_is_precise_enough_and_says_so(tmp_path):
     assert (heavy.sel(stat="count") == 100_000).all()
     worst = (light.sel(stat="stderr") / light.sel(stat="mean")).max()
     assert worst == pytest.approx(0.009, abs=0.001)
+
+
+def test_tightly_clustered_values_keep_their_mean_and_spread():
+    options = {"model": jc.Categorical(samples=10**6), "regimes": "replace", "rounds": 1}
+    result = jc.run(seeds=4000, **options)["diversity"].squeeze()
+    values = jc.trajectories(seeds=4000, **options)["diversity"].values.astype(float)
+    assert abs(result.sel(stat="mean") - values.mean()) < 0.01 * result.sel(stat="stderr")
+    assert result.sel(stat="std") == pytest.approx(values.std(ddof=1), rel=1e-4)
+
+
+def test_a_mean_that_rests_on_unseen_seeds_is_not_called_precise():
+    options = {"rounds": 200, "seeds": 2000, "record": "last", "rel_stderr": 0.1}
+    result = jc.run(jc.Categorical(samples=5), "replace", **options)
+    assert result.attrs["stopped"] == "seeds spent"
+    assert result["diversity"].sel(stat="theory").item() == pytest.approx(0.9 * 0.8**200, 1e-9, 0)

@@ -16,7 +16,9 @@ def parse_value(text: str) -> Any:
         number = Decimal(text)
     except InvalidOperation:
         return text.strip()
-    exact = number.is_finite() and abs(number) < 2**64 and number == number.to_integral_value()
+    exact = (
+        number.is_finite() and number.copy_abs() < 2**64 and number == number.to_integral_value()
+    )
     return int(number) if exact else float(text)
 
 

@@ -69,7 +69,7 @@ class Categorical(Model):
     def theory(self, regime: Regime, rounds: int) -> dict[str, Exact]:
         if self.temperature != 1 or (self.top_k or self.outcomes) < self.outcomes:
             return {}
-        kept = 1 - theory.growth(regime, rounds, 1 / self.samples) / self.samples
+        kept = theory.kept_spread(regime, rounds, self.samples)
         return {"diversity": Exact(kept * (1 - self.truth @ self.truth))}
 
 

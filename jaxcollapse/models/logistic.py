@@ -179,6 +179,10 @@ class _Labels(Form):
         prior = 2 * self.ridge * self.source.penalty[:, None] ** 2
         dim, seeds = x.shape[1:]
         eps = jnp.finfo(x.dtype).eps
+        # With ridge there is always an optimum, but a weak one leaves it very flat.
+        tolerance = jnp.where(
+            self.ridge > 0, jnp.minimum(_TOLERANCE, self.ridge / 1000), _TOLERANCE
+        )
 
         def improve(search: _Search) -> _Search:
             trial = search.weights + search.step
@@ -205,7 +209,7 @@ class _Labels(Form):
                 weights=jnp.where(better, trial, search.weights),
                 step=jnp.where(better, step, search.step * jnp.where(search.done, 1, 0.5)),
                 loss=jnp.where(better, loss, search.loss),
-                done=search.done | (better & (total(step, descent) < _TOLERANCE)),
+                done=search.done | (better & (total(step, descent) < tolerance)),
                 steps=search.steps + 1,
             )
 
@@ -216,7 +220,7 @@ class _Labels(Form):
         )
         # At a true optimum the last step is tiny. Under separation margins keep growing by about 1.
         growth = materialise(jnp.abs(_margins(x, search.step)) * (mass > 0))
-        separated = fold(jnp.maximum, jnp.zeros(seeds), growth) > 0.1
+        separated = (self.ridge == 0) & (fold(jnp.maximum, jnp.zeros(seeds), growth) > 0.1)
         return _Fit(search.weights + search.step, 1.0 * (separated | ~search.done))
 
     def score(self, world: _World, fit: _Fit) -> dict[str, Array]:

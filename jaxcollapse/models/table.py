@@ -98,6 +98,8 @@ class TableModel(Model):
     def __post_init__(self) -> None:
         super().__post_init__()
         rows = len(self.data.labels)
+        if self.data.given_train and self.test_share != TableModel.test_share:
+            raise ValueError("test_share applies only without test=(X, y), which fixes the split")
         if not 2 <= self.train < rows:
             raise ValueError(
                 f"test_share={self.test_share:g} of {rows} rows leaves {self.train} to train on "

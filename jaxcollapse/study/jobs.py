@@ -49,7 +49,8 @@ class Job:
         found: dict[int, Tally] = {}
         for tiles, moments, values in self._calls(pieces, device, watch):
             counts = np.array([len(tile.seeds) for tile in tiles], float)
-            mean, deviation, nonfinite = moments.astype(float).swapaxes(0, 1)
+            anchor, offset, deviation, nonfinite = moments.astype(float).swapaxes(0, 1)
+            mean = anchor + offset
             squares = deviation**2 * counts[:, None, None, None]
             end = 0
             for cell, group in groupby(tiles, lambda tile: tile.cell):

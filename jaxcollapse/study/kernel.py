@@ -96,7 +96,7 @@ class Kernel:
 
         metrics, rounds, regimes = len(self.structure.metrics), sizes[..., 0].size, sizes.shape[2]
         series = regimes if self.baseline is None else 2 * regimes
-        summaries = jnp.zeros((len(tiles.seeds), 3, metrics, series, rounds))
+        summaries = jnp.zeros((len(tiles.seeds), 4, metrics, series, rounds))
         values = jnp.zeros((len(tiles.seeds), metrics, regimes, rounds, self.lanes))
         return lax.fori_loop(0, count, play, (summaries, values if self.keep_values else None))
 
@@ -114,23 +114,29 @@ def with_differences(values: Any, baseline: int | None) -> Any:
     return jnp.concatenate([values, values - values[:, baseline, None]], axis=1)
 
 
-def moments(values: Array, count: Array) -> Float[Array, "3 metrics series rounds"]:
-    """Mean, root-mean-square deviation and non-finite count over the first `count` seeds."""
+def moments(values: Array, count: Array) -> Float[Array, "4 metrics series rounds"]:
+    """Summarise the first `count` seeds: anchor, mean less anchor, RMS deviation, non-finite count.
+
+    The anchor is the first seed's value. Summing only what differs from it keeps rounding far
+    below the standard error, however tightly the values cluster.
+    """
     used = jnp.arange(values.shape[-1]) < count
+    anchor = materialise(jnp.where(jnp.isfinite(values[..., 0]), values[..., 0], 0))
+    offsets = materialise(values - anchor[..., None])
     # A matrix product is the one reduction along this axis that XLA vectorises on CPUs.
     weights = used / count.astype(float)
-    mean = values @ weights
+    mean = offsets @ weights
 
     def recount() -> tuple[Array, Array]:
-        failed = (used & ~jnp.isfinite(values)).sum(-1, dtype=float)
-        return jnp.where(used, values * weights, 0).sum(-1), failed
+        failed = (used & ~jnp.isfinite(offsets)).sum(-1, dtype=float)
+        return jnp.where(used, offsets * weights, 0).sum(-1), failed
 
     mean, failed = lax.cond(jnp.isfinite(mean).all(), lambda: (mean, 0 * mean), recount)
     # Scaled first, or the squares of a collapsed metric would underflow.
-    scale = jnp.maximum(jnp.abs(mean) + jnp.abs(values[..., 0]), jnp.finfo(mean.dtype).tiny ** 0.9)
-    scale = jnp.where(mean == 0, 1, scale)
-    deviations = (values - mean[..., None]) * materialise(1 / scale)[..., None]
-    return jnp.stack([mean, scale * jnp.sqrt(deviations**2 @ weights), failed])
+    size = jnp.abs(anchor) + jnp.abs(mean)
+    scale = jnp.where(size == 0, 1, jnp.maximum(size, jnp.finfo(mean.dtype).tiny ** 0.9))
+    deviations = (offsets - mean[..., None]) * materialise(1 / scale)[..., None]
+    return jnp.stack([anchor, mean, scale * jnp.sqrt(deviations**2 @ weights), failed])
 
 
 @cache

@@ -7,18 +7,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 
-from jaxcollapse.models.base import Model, digest, program_text
+from jaxcollapse.models.base import Model
 from jaxcollapse.models.custom import as_model
 from jaxcollapse.parameters import one_of, real, unknown, whole
-from jaxcollapse.regimes import BUILT_IN, Power, Regime, parse
+from jaxcollapse.regimes import MOST_ROUNDS, Regime, parse
 from jaxcollapse.study.devices import host_memory
 from jaxcollapse.study.quantiles import BINS
+from jaxcollapse.study.regime_checks import check_averages, fingerprint
 from jaxcollapse.study.seeds import seed_range
 
-MOST_ROUNDS = 10**7  # float32 counts rounds exactly up to 2²⁴.
 MOST_CELLS = 10**5
 MOST_REGIMES = 64
 
@@ -98,41 +97,25 @@ def plan(
     model = as_model(model)
     rounds = whole(1, MOST_ROUNDS)("rounds", rounds)
     grid = _checked_grid(grid)
-    regimes = [parse(regime, grid) for regime in _as_list("regimes", regimes)]
-    whole(1, MOST_REGIMES)("the number of regimes", len(regimes))
-    labels = _distinct("regimes", [regime.label(grid) for regime in regimes])
-
-    on_model = model.sweepable()
-    on_regimes = [name for regime in regimes for name in regime.parameters]
-    for name in grid:
-        if name not in on_model + on_regimes:
-            raise unknown("a grid parameter", name, list(dict.fromkeys(on_model + on_regimes)))
-
-    def make_cell(values: dict[str, Any]) -> Cell:
-        def apply(owner: Any, names: Iterable[str]) -> Any:
-            changes = {name: values[name] for name in names if name in values}
-            return owner.replace(**changes) if changes else owner
-
-        return Cell(apply(model, on_model), [apply(r, r.parameters) for r in regimes])
-
-    cells = [make_cell(values) for values in _product(grid)]
-    # Read the values back as their checks cleaned them, so that 1e2 and 100 are one cell.
-    stride = len(cells)
-    for name, values in grid.items():
-        stride //= len(values)
-        along = cells[: stride * len(values) : stride]
-        grid[name] = _distinct(f"the values of {name}", [_value(cell, name) for cell in along])
+    given = _as_list("regimes", regimes)
+    whole(1, MOST_REGIMES)("the number of regimes", len(given))
+    choices = [_Choice.of(regime, grid) for regime in given]
+    labels = _distinct("regimes", [choice.label for choice in choices])
+    cells, grid = _expand(model, choices, grid)
+    codes = {choice.label: fingerprint(choice.regime, rounds) for choice in choices}
 
     if baseline is not None:
-        baseline = one_of(*labels)("baseline", parse(baseline, grid).label(grid))
+        baseline = one_of(*labels)("baseline", _Choice.of(baseline, grid).label)
     levels = [] if quantiles is None else _as_list("quantiles", quantiles)
     layout = Layout(
         model=type(model).__name__,
-        parameters={name: value for name, value in model.describe().items() if name not in grid},
+        parameters={
+            name: _text(value) for name, value in model.describe().items() if name not in grid
+        },
         grid=grid,
         metrics=list(model.metrics),
         regimes=labels,
-        regime_code=_regime_code(dict(zip(labels, regimes, strict=True)), rounds),
+        regime_code={label: code for label, code in codes.items() if code},
         rounds=rounds,
         recorded=_recorded(record, rounds),
         dtype=_dtype(dtype),
@@ -146,6 +129,56 @@ def plan(
         "record fewer rounds, as with record='log'",
     )
     return Study(layout, cells, seed_range(seeds))
+
+
+class _Choice(NamedTuple):
+    """A regime as it was asked for, and those of its parameters that the grid sweeps."""
+
+    regime: Regime
+    swept: list[str]
+
+    @classmethod
+    def of(cls, given: Any, grid: Mapping[str, Any]) -> "_Choice":
+        regime = parse(given, grid)
+        names_its_value = isinstance(given, str) and ":" in given
+        return cls(regime, [] if names_its_value else [n for n in regime.parameters if n in grid])
+
+    @property
+    def label(self) -> str:
+        return self.regime.label(self.swept)
+
+
+def _expand(
+    model: Model, choices: list[_Choice], grid: dict[str, list[Any]]
+) -> tuple[list[Cell], dict[str, list[Any]]]:
+    """The cells, and the grid's values as their checks cleaned them: 1e2 and 100 are one value."""
+    owners: list[tuple[Any, list[str]]] = [(model, [n for n in model.sweepable() if n in grid])]
+    owners += choices
+    for name in grid:
+        if any(name in swept for _, swept in owners):
+            continue
+        if any(name in regime.parameters for regime, _ in choices):
+            raise ValueError(f"to sweep {name}, leave its value out of the regime's name")
+        names = [*model.sweepable(), *(n for regime, _ in choices for n in regime.parameters)]
+        raise unknown("a grid parameter", name, list(dict.fromkeys(names)))
+
+    def vary(owner: Any, swept: list[str], values: dict[str, Any]) -> Any:
+        return owner.replace(**{name: values[name] for name in swept}) if swept else owner
+
+    varied = [[vary(*owner, values) for owner in owners] for values in _product(grid)]
+    for regime in {regime for _, *regimes in varied for regime in regimes}:
+        check_averages(regime)
+
+    cleaned, stride = {}, len(varied)
+    for name, values in grid.items():
+        stride //= len(values)
+        place = next(place for place, (_, swept) in enumerate(owners) if name in swept)
+        along = [parts[place] for parts in varied[: stride * len(values) : stride]]
+        found = [_text((part.parameters if place else part.describe())[name]) for part in along]
+        if None in found:
+            raise ValueError(f"a grid cannot hold None, as {name} does; give the value it means")
+        cleaned[name] = _distinct(f"the values of {name}", found)
+    return [Cell(model, [r.simplest() for r in regimes]) for model, *regimes in varied], cleaned
 
 
 def require_memory(needed: float, what: str, advice: str, available: int | None = None) -> None:
@@ -184,11 +217,8 @@ def _product(grid: Mapping[str, Sequence[Any]]) -> Iterable[dict[str, Any]]:
     return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
 
 
-def _value(cell: Cell, name: str) -> Any:
-    owners = [cell.model.describe(), *(regime.parameters for regime in cell.regimes)]
-    value = next(owner[name] for owner in owners if name in owner)
-    if value is None:
-        raise ValueError(f"a grid cannot hold None, as {name} does; give the value that it means")
+def _text(value: Any) -> Any:
+    """A list as one string, which can be a coordinate and which the model accepts back."""
     return " ".join(map(repr, value)) if isinstance(value, list) else value
 
 
@@ -207,33 +237,3 @@ def _recorded(record: Any, rounds: int) -> np.ndarray:
         return np.unique(np.append(twenty_a_decade.round(), rounds).astype(int))
     check = whole(1, rounds)
     return np.unique([check("a recorded round", round) for round in _as_list("record", record)])
-
-
-def _regime_code(regimes: dict[str, Regime], rounds: int) -> dict[str, str]:
-    code = {}
-    for label, regime in regimes.items():
-        if type(regime) not in BUILT_IN.values():
-            code[label] = _inspect(regime.replace(sizes=None))
-        if regime.sizes is not None and not isinstance(regime.sizes, Power):
-            code[label] = digest(code.get(label, ""), regime.batch_sizes(rounds))
-    return code
-
-
-def _inspect(regime: Regime) -> str:
-    """Check that a user's regime averages its batches, and fingerprint its code."""
-
-    def pooled(regime: Regime, batches: Any, size: Any) -> Any:
-        pool = regime.start(batches[0])
-        for batch in batches[1:]:
-            pool = regime.add(pool, batch, size)
-        return regime.read(pool)
-
-    markers, values = jnp.eye(4), jnp.array([3.0, -1.0, 0.5, 2.0])
-    weights = np.asarray(pooled(regime, markers, 1.0))
-    averages = weights.shape == (4,) and weights.min() > -1e-6 and abs(weights.sum() - 1) < 1e-5
-    if not averages or not np.isclose(pooled(regime, values, 1.0), weights @ values, atol=1e-4):
-        raise ValueError(
-            f"regime {regime.name} must return a weighted average of its batches, with weights "
-            f"that are non-negative, sum to 1 and ignore the data; in round 4 they are {weights}"
-        )
-    return digest(program_text(pooled, regime, markers, 1.0))

@@ -32,9 +32,13 @@ class Contents(NamedTuple):
     device: str
 
 
+def no_theory(layout: Layout, cells: int) -> np.ndarray:
+    shape = cells, 2, len(layout.metrics), len(layout.regimes), len(layout.recorded)
+    return np.full(shape, np.nan)
+
+
 def exact_values(layout: Layout, cells: Sequence[Cell]) -> np.ndarray:
-    shape = len(cells), 2, len(layout.metrics), len(layout.regimes), len(layout.recorded)
-    exact = np.full(shape, np.nan)
+    exact = no_theory(layout, len(cells))
     for index, (model, regimes) in enumerate(cells):
         for position, regime in enumerate(regimes):
             known = model.theory(regime, layout.rounds)
@@ -93,7 +97,7 @@ def assemble(contents: Contents) -> xr.Dataset:
         empty = np.zeros((*mean[own].shape[1:], BINS), np.int64)
         sketches = [tally.sketch or Sketch(empty, empty, empty[..., 0]) for tally in filled]
         sketch = Sketch(*map(np.array, zip(*sketches, strict=True)))
-        names = [f"q{level:g}" for level in layout.quantiles]
+        names = [f"q{level:.15g}" for level in layout.quantiles]
         stats.update(zip(names, sketch.quantiles(layout.quantiles), strict=True))
         attrs["sketch"] = sketch.encode()
 
@@ -132,6 +136,7 @@ def take_apart(result: xr.Dataset) -> Contents:
     )
     dims = [*layout.grid, "regime", "round", "stat"]
     whole = all(result[name].values.tolist() == values for name, values in layout.grid.items())
+    whole &= set(_STATS) <= set(np.ravel(result["stat"]))
     if not whole or any(m not in result or list(result[m].dims) != dims for m in layout.metrics):
         raise ValueError("a result must be whole, as run returned it, not a selection from one")
 

@@ -15,7 +15,7 @@ from jaxcollapse.study.devices import Hardware
 from jaxcollapse.study.jobs import Job, Piece
 from jaxcollapse.study.plan import plan, require_memory
 from jaxcollapse.study.progress import progress_bar
-from jaxcollapse.study.result import Contents, assemble, attributes, exact_values
+from jaxcollapse.study.result import Contents, assemble, attributes, exact_values, no_theory
 from jaxcollapse.study.seeds import Seeds
 from jaxcollapse.study.sizing import prepare
 from jaxcollapse.study.stepwise import StepwiseJob
@@ -97,10 +97,12 @@ def run(
         aside.shutdown(wait=False)
 
         def snapshot() -> xr.Dataset:
-            return assemble(Contents(layout, tallies, exact.result(), _name(workers.hardware)))
+            # A checkpoint does not wait for theory, which a resumed run works out again.
+            known = exact.result() if exact.done() else no_theory(layout, len(tallies))
+            return assemble(Contents(layout, tallies, known, _name(workers.hardware)))
 
         def precise(cell: int) -> bool:
-            return _is_precise(tallies[cell], exact.result()[cell, 1], rel_stderr)
+            return _is_precise(tallies[cell], exact.result()[cell], rel_stderr)
 
         if folder and isinstance(prepared[0][0], StepwiseJob):
             folder.checkpoint(snapshot, now=True)  # Says whose rounds and samples the folder holds.
@@ -118,6 +120,7 @@ def run(
                     # A resumed cell is judged only where an uninterrupted one would have been.
                     ahead = {c for c in active if (t := tallies[c]) and len(t.seeds) > len(stage)}
                     active = [cell for cell in active if cell in ahead or not precise(cell)]
+            exact.result()
         except BaseException:
             if folder and any(tallies):
                 folder.checkpoint(snapshot, now=True)
@@ -185,11 +188,13 @@ def _stages(seeds: range) -> Iterator[range]:
     yield seeds
 
 
-def _is_precise(tally: Tally | None, exact_std: np.ndarray, rel_stderr: float | None) -> bool:
+def _is_precise(tally: Tally | None, exact: np.ndarray, rel_stderr: float | None) -> bool:
     assert tally is not None
-    own = np.s_[:, : exact_std.shape[1]]
-    stderr = standard_error(tally.std[own], exact_std, np.array(len(tally.seeds)))
-    return bool((stderr <= rel_stderr * np.abs(tally.mean[own])).all())
+    (theory, theory_std), own = exact, np.s_[:, : exact.shape[2]]
+    stderr = standard_error(tally.std[own], theory_std, np.array(len(tally.seeds)))
+    # If every seed so far gave 0 but the true mean is not 0, it rests on seeds yet to come.
+    unseen = (tally.mean[own] == 0) & (np.abs(theory) > 0)
+    return bool(((stderr <= rel_stderr * np.abs(tally.mean[own])) & ~unseen).all())
 
 
 def _missing(

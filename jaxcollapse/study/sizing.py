@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import subjaxprs
 
 from jaxcollapse.chain import Chain
 from jaxcollapse.form import SlowForm
@@ -102,11 +104,13 @@ def _size(
     forms = [chain.form for chain in chains]
     itemsize = np.dtype(layout.dtype).itemsize
     shapes = tuple(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays)
-    stored, largest = _footprint(structure, numbers, shapes, layout.dtype)
+    effort = max(form.effort for form in forms)
+    # A round that touches each stored number once makes nothing larger than what is stored.
+    stored, largest = _footprint(structure, numbers, shapes, layout.dtype, with_round=effort > 1)
     peak = 4 * (stored + largest) * itemsize
     require_memory(peak, "one seed of this model", _SMALLER, hardware.memory)
 
-    work = stored * max(form.effort for form in forms) + 8
+    work = max(stored, largest // 4) * effort + 8
     wanted = max(budget.state / (stored * itemsize), *(form.fewest_lanes for form in forms))
     affordable = min(hardware.memory / 8 / peak, 50 * budget.call / work)
     lanes = _power_of_two(min(wanted, budget.lanes, affordable, 2 * seeds - 1))
@@ -151,10 +155,23 @@ def _power_of_two(at_most: float) -> int:
 
 
 @lru_cache(maxsize=256)
-def _footprint(structure: Structure, numbers: int, arrays: Any, dtype: str) -> tuple[int, int]:
-    """How many numbers one seed carries between rounds, and the most in any array of its set-up."""
+def _footprint(
+    structure: Structure, numbers: int, arrays: Any, dtype: str, with_round: bool
+) -> tuple[int, int]:
+    """How many numbers one seed carries between rounds, and the most in any array that it makes."""
+    kernel, regimes = Kernel(structure, lanes=1), sum(map(len, structure.positions))
+
+    def rehearse(arrays: Any, tile: Tile) -> Any:
+        states = kernel.start(arrays, tile)
+        if with_round:
+            kernel.advance(arrays, tile, states, 1, jnp.ones((1, 4, regimes)))
+        return states
+
+    def largest(program: Any) -> int:
+        made = (math.prod(out.aval.shape) for step in program.eqns for out in step.outvars)
+        return max([0, *made, *map(largest, subjaxprs(program))])
+
     with settings(dtype):
         tile = Tile(np.zeros(numbers, dtype), np.zeros(3, np.uint32))
-        program = jax.make_jaxpr(Kernel(structure, lanes=1).start)(arrays, tile)
-    made = [math.prod(out.aval.shape) for step in program.eqns for out in step.outvars]
-    return sum(math.prod(out.shape) for out in program.out_avals), max(made)
+        traced = jax.make_jaxpr(rehearse)(arrays, tile)
+    return sum(math.prod(out.shape) for out in traced.out_avals), largest(traced.jaxpr)

@@ -44,7 +44,8 @@ def pool(
         return means[0], squares[0], nonfinite[0]
     counts = counts[:, None, None, None]
     with np.errstate(invalid="ignore", over="ignore"):
-        mean = (counts * means).sum(0) / counts.sum()
+        anchor = np.nan_to_num(means[0], posinf=0, neginf=0)  # So that equal means stay exact.
+        mean = anchor + (counts * (means - anchor)).sum(0) / counts.sum()
         return mean, (squares + counts * (means - mean) ** 2).sum(0), nonfinite.sum(0)
 
 

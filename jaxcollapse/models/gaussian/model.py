@@ -41,7 +41,8 @@ class Gaussian(Model):
         exact = self._replace_theory(regime.batch_sizes(rounds)) if regime.newest_only else {}
         if not self.unbiased and self.temperature == 1 and not exact:
             lost = theory.growth(regime, rounds, 1 / self.samples) / self.samples
-            exact = {"mean_error": Exact(self.dim * lost), "variance_ratio": Exact(1 - lost)}
+            kept = theory.kept_spread(regime, rounds, self.samples)
+            exact = {"mean_error": Exact(self.dim * lost), "variance_ratio": Exact(kept)}
         if self.samples <= self.dim and regime.fresh_share is None:
             exact["log_det_ratio"] = Exact(-np.inf)
         return exact
