@@ -15,6 +15,8 @@ from jaxcollapse.random import Stream, to_normals, to_uniform
 Draws = Float[Array, "count seeds"]
 
 _REJECTED = -1.0
+_INVERTED = 24
+"""Below this mean, inverting a binomial is cheaper than rejection."""
 
 
 def _until_accepted(stream: Stream, attempt: Callable[[Stream], Draws], draws: Draws) -> Draws:
@@ -74,17 +76,17 @@ def binomial(stream: Stream, trials: Draws, chance: Draws) -> Draws:
     trials, chance = jnp.broadcast_arrays(trials, chance)
     n, p = materialise((trials, jnp.minimum(chance, 1 - chance)))
     uniform = materialise(to_uniform(stream.fork("inversion").words(len(n))[0]))
-    draws = jnp.where(n * p >= 10, _REJECTED, _binomial_by_inversion(uniform, n, p))
+    draws = jnp.where(n * p >= _INVERTED, _REJECTED, _binomial_by_inversion(uniform, n, p))
     draws = _until_accepted(stream, partial(_binomial_attempt, n, p), draws)
     return jnp.where(chance > 0.5, n - draws, draws)
 
 
 def _binomial_by_inversion(uniform: Draws, n: Draws, p: Draws) -> Draws:
-    """For n·p < 10. Works from the survival function, so that rare outcomes keep their odds."""
+    """For small n·p. Works from the survival function, so that rare outcomes keep their odds."""
     log_none = materialise(n * jnp.log1p(-p))
     mass, beyond, odds = materialise((jnp.exp(log_none), -jnp.expm1(log_none), p / (1 - p)))
     count = jnp.zeros_like(n)
-    for k in range(1, 38):  # 38 or more successes are rarer than the finest uniform.
+    for k in range(1, 62):  # More successes than this are rarer than the finest uniform.
         mass = mass * ((n - (k - 1)) * (odds / k))
         # Past the mean the tail is within 10 times its first term; more is rounding error.
         count += uniform < jnp.where(k > n * p, jnp.minimum(beyond, 10 * mass), beyond)

@@ -81,7 +81,15 @@ def test_the_wishart_factor_has_independent_entries(size):
 
 
 def test_binomial_follows_its_law_in_both_of_its_branches():
-    cases = [(1, 0.3), (19, 0.5), (20, 0.5), (100, 0.099), (100, 0.101), (50, 0.97), (1e6, 3e-6)]
+    cases = [
+        (1, 0.3),
+        (47, 0.5),
+        (48, 0.5),
+        (1000, 0.0239),
+        (1000, 0.0241),
+        (50, 0.97),
+        (1e6, 3e-6),
+    ]
     cases += [(1000, 0.4), (1e7, 0.2), (1e9, 1e-7)]
     n, p = np.array([*cases, (0, 0.5), (7, 0), (7, 1)], np.float32).T[..., None]
     draws = np.asarray(binomial(STREAM, n, np.tile(p, 100_000)))

@@ -6,22 +6,19 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxcollapse.distributions import binomial
 from jaxcollapse.form import Form
-from jaxcollapse.lanes import column, fold, fold_pieces, materialise, total
-from jaxcollapse.linalg import Matrix, Vector, identity, solve, transpose
+from jaxcollapse.lanes import column, materialise, total
+from jaxcollapse.linalg import Matrix, Vector
 from jaxcollapse.models.base import Model
 from jaxcollapse.models.labelled import Labelled, by_row
+from jaxcollapse.models.newton import Fit, loss_terms, margins_of, newton
 from jaxcollapse.models.table import Data, Rows, Table, TableModel
 from jaxcollapse.parameters import Record, option, real, whole
 from jaxcollapse.random import Stream
 from jaxcollapse.regimes import Regime
-
-_MOST_STEPS = 100
-_TOLERANCE = 1e-7
-"""Newton's method stops once a step would gain less than about this much log loss."""
 
 
 class LogisticRegression(Model):
@@ -134,13 +131,8 @@ class _Observed(Record):
 
     def score(self, world: _World, weights: Vector) -> dict[str, Array]:
         assert world.test is not None
-        losses = _loss_terms(_margins(world.test.x, weights), world.test.y)[0]
+        losses = loss_terms(margins_of(world.test.x, weights), world.test.y)[0]
         return {"test_loss": total(materialise(losses)) / len(losses)}
-
-
-class _Fit(NamedTuple):
-    weights: Vector
-    separated: Array
 
 
 class _Labels(Form):
@@ -158,72 +150,26 @@ class _Labels(Form):
     def world(self, stream: Stream) -> _World:
         return self.source.draw(stream)
 
-    def real(self, world: _World, noise: Stream, fit: _Fit | None) -> Any:
+    def real(self, world: _World, noise: Stream, fit: Fit | None) -> Any:
         return self.source.real(world, noise.uniform(self.source.samples))
 
-    def sample(self, world: _World, noise: Stream, fit: _Fit, size: Array | None) -> Any:
-        chances = jax.nn.sigmoid(_margins(world.x, fit.weights))
+    def sample(self, world: _World, noise: Stream, fit: Fit, size: Array | None) -> Any:
+        chances = jax.nn.sigmoid(margins_of(world.x, fit.weights))
         if size is None:
             return 1.0 * (noise.uniform(self.source.samples) < chances)
         return binomial(noise, size, chances) / size
 
-    def remember(self, world: _World, fit: _Fit | None) -> Vector:
+    def remember(self, world: _World, fit: Fit | None) -> Vector:
         """Where the next search starts: at this fit, unless it was running off to infinity."""
         return jnp.zeros_like(world.x[0]) if fit is None else fit.weights * (1 - fit.separated)
 
-    def fit(self, world: _World, pooled: Any, memory: Vector, stream: Stream) -> _Fit:
-        return self.newton(world.x, pooled, jnp.full((len(pooled), 1), 1 / len(pooled)), memory)
+    def fit(self, world: _World, pooled: Any, memory: Vector, stream: Stream) -> Fit:
+        return self._search(world.x, pooled, jnp.full((len(pooled), 1), 1 / len(pooled)), memory)
 
-    def newton(self, x: Matrix, labels: Vector, mass: Vector, start: Vector) -> _Fit:
-        """Minimise the log loss, halving any step that makes it worse."""
-        prior = 2 * self.ridge * self.source.penalty[:, None] ** 2
-        dim, seeds = x.shape[1:]
-        eps = jnp.finfo(x.dtype).eps
-        # With ridge there is always an optimum, but a weak one leaves it very flat.
-        tolerance = jnp.where(
-            self.ridge > 0, jnp.minimum(_TOLERANCE, self.ridge / 1000), _TOLERANCE
-        )
+    def _search(self, x: Matrix, labels: Vector, mass: Vector, start: Vector) -> Fit:
+        return newton(x, labels, mass, start, self.ridge, self.source.penalty)
 
-        def improve(search: _Search) -> _Search:
-            trial = search.weights + search.step
-
-            def add(sums: Any, x: Matrix, labels: Vector, mass: Vector) -> Any:
-                terms = _loss_terms(_margins(x, trial), labels)
-                losses, residuals, curvatures = materialise([mass * term for term in terms])
-                loss, descent, hessian = sums
-                return (
-                    total(losses, start=loss),
-                    total(x, residuals[:, None], start=descent),
-                    total(
-                        materialise(curvatures[:, None] * x)[:, :, None], x[:, None], start=hessian
-                    ),
-                )
-
-            empty = total(prior * trial, trial) / 2, -prior * trial, jnp.zeros((dim, dim, seeds))
-            loss, descent, hessian = fold_pieces(add, empty, x, labels, mass, rows=8)
-            # Damping keeps a singular Hessian solvable, and does not move the optimum.
-            damping = 10 * eps * jnp.trace(hessian) / dim + 1e-20
-            step = solve(hessian + identity(dim) * (prior + damping), descent[:, None])[:, 0]
-            better = ~search.done & (loss <= search.loss * (1 + 1e-4))
-            return _Search(
-                weights=jnp.where(better, trial, search.weights),
-                step=jnp.where(better, step, search.step * jnp.where(search.done, 1, 0.5)),
-                loss=jnp.where(better, loss, search.loss),
-                done=search.done | (better & (total(step, descent) < tolerance)),
-                steps=search.steps + 1,
-            )
-
-        search = lax.while_loop(
-            lambda search: ~search.done.all() & (search.steps < _MOST_STEPS),
-            improve,
-            _Search(start, 0 * start, jnp.full(seeds, jnp.inf), jnp.zeros(seeds, bool), 0),
-        )
-        # At a true optimum the last step is tiny. Under separation margins keep growing by about 1.
-        growth = materialise(jnp.abs(_margins(x, search.step)) * (mass > 0))
-        separated = (self.ridge == 0) & (fold(jnp.maximum, jnp.zeros(seeds), growth) > 0.1)
-        return _Fit(search.weights + search.step, 1.0 * (separated | ~search.done))
-
-    def score(self, world: _World, fit: _Fit) -> dict[str, Array]:
+    def score(self, world: _World, fit: Fit) -> dict[str, Array]:
         return {**self.source.score(world, fit.weights), "separated": fit.separated}
 
 
@@ -232,33 +178,12 @@ class _LabelledRows(_Labels):
 
     rows = True
 
-    def real(self, world: _World, noise: Stream, fit: _Fit | None) -> Labelled:
+    def real(self, world: _World, noise: Stream, fit: Fit | None) -> Labelled:
         return Labelled.of(super().real(world, noise, fit))
 
-    def sample(self, world: _World, noise: Stream, fit: _Fit, size: Array | None) -> Labelled:
+    def sample(self, world: _World, noise: Stream, fit: Fit, size: Array | None) -> Labelled:
         return Labelled.of(super().sample(world, noise, fit, size))
 
-    def fit(self, world: _World, pooled: Any, memory: Vector, stream: Stream) -> _Fit:
+    def fit(self, world: _World, pooled: Any, memory: Vector, stream: Stream) -> Fit:
         mass, labels = by_row(pooled, self.source.samples)
-        return self.newton(world.x, labels, mass, memory)
-
-
-class _Search(NamedTuple):
-    weights: Vector
-    step: Vector
-    loss: Array
-    done: Array
-    steps: Any
-
-
-def _margins(x: Matrix, weights: Vector) -> Vector:
-    return total(transpose(x), weights[:, None])
-
-
-def _loss_terms(margins: Vector, labels: Vector) -> tuple[Vector, Vector, Vector]:
-    """Each row's log loss, residual and curvature, all accurate at large margins."""
-    odds = materialise(jnp.exp(-jnp.abs(margins)))
-    unlikely = odds / (1 + odds)
-    against = jnp.where(margins > 0, 1 - labels, labels)
-    residuals = jnp.where(margins > 0, unlikely - against, against - unlikely)
-    return jnp.log1p(odds) + against * jnp.abs(margins), residuals, unlikely * (1 - unlikely)
+        return self._search(world.x, labels, mass, memory)
