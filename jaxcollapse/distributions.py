@@ -129,7 +129,7 @@ def without_replacement(stream: Stream, population: Array, count: int) -> Int[Ar
     the cost does not depend on `population`, which may be traced.
     """
     size = jnp.uint32(population)
-    offsets, spare, masks, salts = stream.words(64)
+    offsets, spare, masks, salts = stream.words(32)
     # 64 random bits scaled to the population, so that no offset is favoured.
     scaled = offsets * size
     offsets = lax.mulhi(offsets, size) + (scaled + lax.mulhi(spare, size) < scaled)

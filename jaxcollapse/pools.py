@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcollapse.distributions import without_replacement
+from jaxcollapse.lanes import materialise
 from jaxcollapse.parameters import Record
 from jaxcollapse.random import Stream
 from jaxcollapse.regimes import Regime, mix
@@ -69,6 +70,8 @@ class RowPool(Pool):
         slot = state.batches % self.ring
 
         def write(rows: Any, place: Any, new: Any) -> Any:
+            # Orders every write after the fit, or XLA would copy the store to keep both valid.
+            rows, new = materialise((rows, new))
             return jax.tree.map(lambda old, x: old.at[place].set(x), rows, new)
 
         def stack(index: Any, rows: Any) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -212,19 +213,23 @@ def _missing(
 
 
 def _tasks(work: Mapping[Job, list[Piece]], workers: Workers, chunk: int | None) -> Iterator[Task]:
+    """Jobs take turns, so that their programs compile side by side."""
+    turns = zip_longest(*(_pack(job, pieces, workers, chunk) for job, pieces in work.items()))
+    return (task for turn in turns for task in turn if task is not None)
+
+
+def _pack(job: Job, pieces: list[Piece], workers: Workers, chunk: int | None) -> Iterator[Task]:
     """Pack tiles into tasks, small enough that every worker gets a few."""
-    for job, pieces in work.items():
-        lanes = job.lanes
-        tiles = sum(-(-len(piece.seeds) // lanes) for piece in pieces)
-        most = min(job.tiles * workers.calls_per_task, -(-tiles // (2 * workers.count)))
-        packed, room = [], most
-        for cell, numbers, seeds in pieces:
-            while seeds:
-                taken = seeds[: chunk or room * lanes]
-                packed.append(Piece(cell, numbers, taken))
-                seeds, room = seeds[len(taken) :], room - math.ceil(len(taken) / lanes)
-                if room <= 0 or chunk:
-                    yield Task(job, packed)
-                    packed, room = [], most
-        if packed:
-            yield Task(job, packed)
+    tiles = sum(-(-len(piece.seeds) // job.lanes) for piece in pieces)
+    most = min(job.tiles * workers.calls_per_task, -(-tiles // (2 * workers.count)))
+    packed, room = [], most
+    for cell, numbers, seeds in pieces:
+        while seeds:
+            taken = seeds[: chunk or room * job.lanes]
+            packed.append(Piece(cell, numbers, taken))
+            seeds, room = seeds[len(taken) :], room - math.ceil(len(taken) / job.lanes)
+            if room <= 0 or chunk:
+                yield Task(job, packed)
+                packed, room = [], most
+    if packed:
+        yield Task(job, packed)

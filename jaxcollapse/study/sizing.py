@@ -106,11 +106,13 @@ def _size(
     shapes = tuple(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays)
     effort = max(form.effort for form in forms)
     # A round that touches each stored number once makes nothing larger than what is stored.
-    stored, largest = _footprint(structure, numbers, shapes, layout.dtype, with_round=effort > 1)
+    stored, used, largest = _footprint(
+        structure, numbers, shapes, layout.dtype, with_round=effort > 1
+    )
     peak = 4 * (stored + largest) * itemsize
     require_memory(peak, "one seed of this model", _SMALLER, hardware.memory)
 
-    work = max(stored, largest // 4) * effort + 8
+    work = used * effort + 8
     wanted = max(budget.state / (stored * itemsize), *(form.fewest_lanes for form in forms))
     affordable = min(hardware.memory / 8 / peak, 50 * budget.call / work)
     lanes = _power_of_two(min(wanted, budget.lanes, affordable, 2 * seeds - 1))
@@ -157,8 +159,8 @@ def _power_of_two(at_most: float) -> int:
 @lru_cache(maxsize=256)
 def _footprint(
     structure: Structure, numbers: int, arrays: Any, dtype: str, with_round: bool
-) -> tuple[int, int]:
-    """How many numbers one seed carries between rounds, and the most in any array that it makes."""
+) -> tuple[int, int, int]:
+    """Numbers for one seed: carried between rounds, used in a round, and in its largest array."""
     kernel, regimes = Kernel(structure, lanes=1), sum(map(len, structure.positions))
 
     def rehearse(arrays: Any, tile: Tile) -> Any:
@@ -173,5 +175,14 @@ def _footprint(
 
     with settings(dtype):
         tile = Tile(np.zeros(numbers, dtype), np.zeros(3, np.uint32))
-        traced = jax.make_jaxpr(rehearse)(arrays, tile)
-    return sum(math.prod(out.shape) for out in traced.out_avals), largest(traced.jaxpr)
+        traced, states = jax.make_jaxpr(rehearse, return_shape=True)(arrays, tile)
+    stored = used = _count(states)
+    for chain, state in zip(structure.chains(tile.numbers, arrays), states, strict=True):
+        for pool, lineage in zip(chain.pools, state.lineages, strict=True):
+            if isinstance(pool, RowPool) and pool.regime.needs_rows:  # It reads one batch's worth.
+                used -= _count(lineage.pool.rows) * (pool.slots - 1) // pool.slots
+    return stored, used, largest(traced.jaxpr)
+
+
+def _count(tree: Any) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(tree))

@@ -83,7 +83,7 @@ class LabelledRows(_Fixed):
 
     @property
     def effort(self) -> float:
-        return 30
+        return 60 if self.estimator.full_rank else 300
 
     def world(self, stream: Stream) -> Problem:
         return self.source.draw(stream, compress=False)

@@ -65,6 +65,10 @@ class FreshRows(_Fresh):
 
     rows = True
 
+    @property
+    def effort(self) -> float:
+        return 100 + self.source.dim
+
     def sample(self, world: Vector, noise: Stream, fit: Vector, size: Array | None) -> Any:
         source = self.source
         x = noise.fork("design").normal(source.samples, source.dim)

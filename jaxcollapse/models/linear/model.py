@@ -225,4 +225,4 @@ def _distinct_rows(samples: int) -> float:
 
 def _well_conditioned(rows: float, dim: int) -> bool:
     """Whether float32 can solve the normal equations of so many Gaussian rows."""
-    return rows >= 1.25 * dim + 8
+    return rows >= 1.1 * dim + 5
