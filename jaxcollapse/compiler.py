@@ -2,28 +2,21 @@
 
 from typing import Any
 
-_CPU = {
-    "xla_cpu_prefer_vector_width": 512,
-    # jaxlib 0.10.2 miscomputes the last rows of some reductions otherwise (jax#39103).
-    "xla_cpu_experimental_ynn_fusion_type": "",
-}
 
-_CPU_LOOP = {
-    # Each core runs its own block of seeds, so kernels should neither overlap nor split.
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    "xla_disable_hlo_passes": ",".join(
-        [
-            "cpu-parallel-task-assigner",
-            "cse_barrier_expander",  # It would remove barriers before fusion sees them.
-            "small-while-loop-hoisting",  # It cannot compile a loop that holds a barrier.
-        ]
-    ),
-}
-
-
-def network_options(platform: str) -> dict[str, Any]:
-    return _CPU if platform == "cpu" else {}
-
-
-def loop_options(platform: str) -> dict[str, Any]:
-    return _CPU | _CPU_LOOP if platform == "cpu" else {}
+def compiler_options(platform: str, one_core: bool) -> dict[str, Any]:
+    """With `one_core`, the program expects every other core to be running a copy of it."""
+    if platform != "cpu":
+        return {}
+    options: dict[str, Any] = {
+        "xla_cpu_prefer_vector_width": 512,
+        # jaxlib 0.10.2 miscomputes the last rows of some reductions otherwise (jax#39103).
+        "xla_cpu_experimental_ynn_fusion_type": "",
+    }
+    disabled = [
+        "cse_barrier_expander",  # It would remove barriers before fusion sees them.
+        "small-while-loop-hoisting",  # It cannot compile a loop that holds a barrier.
+    ]
+    if one_core:  # Kernels should then neither split nor overlap.
+        disabled.append("cpu-parallel-task-assigner")
+        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
+    return options | {"xla_disable_hlo_passes": ",".join(disabled)}

@@ -5,7 +5,8 @@ across it. So hot code keeps that axis last by hand, and the rest is lifted with
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
+from itertools import starmap
 from typing import Any, TypeVar
 
 import jax
@@ -102,6 +103,18 @@ def total(*factors: Array, start: Array | None = None) -> Array:
 
     shape = jnp.broadcast_shapes(*(factor.shape[1:] for factor in factors))
     return materialise(fold(add, jnp.zeros(shape) if start is None else start, *factors))
+
+
+def sum_lanes(term: Callable[..., Array], *arrays: Array) -> Array:
+    """`term(*arrays)` summed over the seeds, whose number is a power of two.
+
+    Adding slices keeps the work vectorised, which XLA's own sum along this axis is not.
+    """
+    parts = min(arrays[0].shape[-1] // 16, 16)
+    if parts < 2:
+        return term(*arrays).sum(-1)
+    slices = zip(*(jnp.split(array, parts, axis=-1) for array in arrays), strict=True)
+    return sum_lanes(lambda folded: folded, materialise(reduce(jnp.add, starmap(term, slices))))
 
 
 def column(length: int) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxcollapse.chain import Chain
-from jaxcollapse.compiler import loop_options
+from jaxcollapse.compiler import compiler_options
 from jaxcollapse.models.base import Model
 from jaxcollapse.parameters import one_of, whole
 from jaxcollapse.pools import pool_for
@@ -107,7 +107,9 @@ def optimize(
         return jnp.log(jax.lax.map(last, streams).mean())
 
     # Forward mode: there is one parameter, and memory does not grow with the rounds.
-    slope = jax.jit(jax.jacfwd(log_error), compiler_options=loop_options(hardware.platform))
+    slope = jax.jit(
+        jax.jacfwd(log_error), compiler_options=compiler_options(hardware.platform, one_core=True)
+    )
     adam = optax.adam(optax.cosine_decay_schedule((high - low) / 20, steps), b1=0.7, b2=0.9)
     with settings(study.layout.dtype):
         value, streams = jnp.full((), start, float), Stream.of(tuning)[:2]

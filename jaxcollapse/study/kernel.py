@@ -11,8 +11,8 @@ from jax import Array, lax
 from jaxtyping import Float
 
 from jaxcollapse.chain import Chain, Scores, State
-from jaxcollapse.compiler import loop_options
-from jaxcollapse.lanes import materialise
+from jaxcollapse.compiler import compiler_options
+from jaxcollapse.lanes import materialise, sum_lanes
 from jaxcollapse.random import Stream
 
 Values = Float[Array, "metrics regimes rounds seeds"]
@@ -120,27 +120,29 @@ def moments(values: Array, count: Array) -> Float[Array, "4 metrics series round
     The anchor is the first seed's value. Summing only what differs from it keeps rounding far
     below the standard error, however tightly the values cluster.
     """
-    used = jnp.arange(values.shape[-1]) < count
+    used, share = materialise((jnp.arange(values.shape[-1]) < count, 1 / count.astype(float)))
+
+    def average(term: Callable[[Array], Array]) -> Array:
+        return sum_lanes(lambda x, used: jnp.where(used, share * term(x), 0), values, used)
+
+    def count_failed() -> Array:
+        return (used & ~jnp.isfinite(values)).sum(-1, dtype=float)
+
     anchor = materialise(jnp.where(jnp.isfinite(values[..., 0]), values[..., 0], 0))
-    offsets = materialise(values - anchor[..., None])
-    # A matrix product is the one reduction along this axis that XLA vectorises on CPUs.
-    weights = used / count.astype(float)
-    mean = offsets @ weights
-
-    def recount() -> tuple[Array, Array]:
-        failed = (used & ~jnp.isfinite(offsets)).sum(-1, dtype=float)
-        return jnp.where(used, offsets * weights, 0).sum(-1), failed
-
-    mean, failed = lax.cond(jnp.isfinite(mean).all(), lambda: (mean, 0 * mean), recount)
+    mean = materialise(average(lambda x: x - anchor[..., None]))
+    failed = lax.cond(jnp.isfinite(mean).all(), lambda: 0 * mean, count_failed)
     # Scaled first, or the squares of a collapsed metric would underflow.
     size = jnp.abs(anchor) + jnp.abs(mean)
     scale = jnp.where(size == 0, 1, jnp.maximum(size, jnp.finfo(mean.dtype).tiny ** 0.9))
-    deviations = (offsets - mean[..., None]) * materialise(1 / scale)[..., None]
-    return jnp.stack([anchor, mean, scale * jnp.sqrt(deviations**2 @ weights), failed])
+    shrink = materialise(1 / scale)[..., None]
+    squares = average(lambda x: ((x - anchor[..., None] - mean[..., None]) * shrink) ** 2)
+    return jnp.stack([anchor, mean, scale * jnp.sqrt(squares), failed])
 
 
 @cache
 def compiled(method: str, platform: str) -> Callable[..., Any]:
     """A method of `Kernel` under `jit`, which keeps one program for each distinct kernel."""
-    jit = partial(jax.jit, static_argnums=0, compiler_options=loop_options(platform))
+    jit = partial(
+        jax.jit, static_argnums=0, compiler_options=compiler_options(platform, one_core=True)
+    )
     return jit(getattr(Kernel, method), donate_argnums=3 if method == "advance" else ())

@@ -103,7 +103,8 @@ def _size(
     budget = _CPU if hardware.platform == "cpu" else _ACCELERATOR
     forms = [chain.form for chain in chains]
     itemsize = np.dtype(layout.dtype).itemsize
-    shapes = tuple(jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays)
+    with settings(layout.dtype):
+        shapes = tuple(jax.ShapeDtypeStruct(a.shape, jnp.result_type(a)) for a in arrays)
     effort = max(form.effort for form in forms)
     # A round that touches each stored number once makes nothing larger than what is stored.
     stored, used, largest = _footprint(

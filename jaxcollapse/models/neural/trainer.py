@@ -11,12 +11,12 @@ import numpy as np
 import optax
 from jax import Array
 
-from jaxcollapse.compiler import network_options
+from jaxcollapse.compiler import compiler_options
 from jaxcollapse.models.neural.base import Network, NeuralModel, count, take
 
 Tick = Callable[[float], None]
 
-_ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1.0, b2=0.99))
+_ADAM = optax.flatten(optax.chain(optax.clip_by_global_norm(1.0), optax.adam(1.0, b2=0.99)))
 _WARM_UP = 0.05
 _ROWS_AT_ONCE = {"cpu": 64}
 
@@ -150,5 +150,5 @@ def _compiled(function: Callable[..., Any], key: Array) -> Callable[..., Any]:
 @cache
 def _jit(function: Callable[..., Any], platform: str) -> Callable[..., Any]:
     donated = (1,) if function is _step else ()
-    options = network_options(platform)
+    options = compiler_options(platform, one_core=False)
     return jax.jit(function, static_argnums=0, donate_argnums=donated, compiler_options=options)
