@@ -1,8 +1,12 @@
+import os
+
 import jax
 import matplotlib
 import pytest
 from hypothesis import settings
 
+# Several test processes may share one GPU.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")

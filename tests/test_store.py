@@ -16,6 +16,7 @@ from checks import COMMAND, cli
 
 import jaxcollapse as jc
 from jaxcollapse.study import store
+from jaxcollapse.study.devices import cores
 from jaxcollapse.study.jobs import CompiledJob
 
 MODEL = jc.LinearRegression(dim=3, samples=20)
@@ -122,8 +123,17 @@ def test_damaged_files_are_never_trusted(tmp_path):
 
 
 def test_a_run_survives_sigint_sigterm_and_sigkill(tmp_path):
-    seeds, checkpoint = 2_000_000, tmp_path / store.CHECKPOINT
-    words = ["run", "--rounds", "600", "--seeds", str(seeds), "--out", str(tmp_path)]
+    seeds, checkpoint = 1_000_000 * cores(), tmp_path / store.CHECKPOINT
+    words = [
+        "run",
+        "--rounds",
+        "600",
+        "--seeds",
+        str(seeds),
+        "--out",
+        str(tmp_path),
+        "--device=cpu",
+    ]
     for number, status in (signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9):
         before = checkpoint.exists() and checkpoint.stat().st_mtime_ns
         process = subprocess.Popen([*COMMAND, *words], stderr=subprocess.PIPE, text=True)
@@ -134,7 +144,7 @@ def test_a_run_survives_sigint_sigterm_and_sigkill(tmp_path):
         assert "Traceback" not in process.communicate(timeout=60)[1]
         assert process.returncode == status
     assert cli(*words).returncode == 0
-    whole = jc.run(jc.LinearRegression(), rounds=600, seeds=seeds)
+    whole = jc.run(jc.LinearRegression(), rounds=600, seeds=seeds, device="cpu")
     xr.testing.assert_allclose(jc.load(tmp_path), whole, rtol=1e-9, atol=0)
 
 
