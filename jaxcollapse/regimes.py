@@ -111,6 +111,10 @@ class Regime(Record):
         whole(1, LARGEST_BATCH)(f"the largest batch size of {self.name}", sizes.max())
         return sizes
 
+    def next_sizes(self, rounds: int, length: int) -> np.ndarray:
+        """The size of the batch that each round samples for the next, padded with 1 to `length`."""
+        return np.pad(self.batch_sizes(rounds)[1:], (0, length - rounds + 1), constant_values=1)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         # A user's field has no check, but 1, 1.0 and NumPy's 1 must still be one value.

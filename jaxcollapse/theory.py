@@ -104,7 +104,7 @@ def pooled_batches(regime: Regime, rounds: int) -> np.ndarray:
 def _variances(regime: Regime, rounds: int, shrinkage: float, refit: bool) -> np.ndarray:
     if regime.needs_rows:
         return np.broadcast_to(np.nan, rounds)
-    sizes = np.append(regime.batch_sizes(rounds)[1:], 1)
+    sizes = regime.next_sizes(rounds, rounds)
     with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
         return np.asarray(_propagate(regime.replace(sizes=None), sizes, shrinkage, refit))
 

@@ -49,8 +49,7 @@ def _check_differentiable(model: Any) -> None:
 def _scores(model: Model, regime: Regime, rounds: int, stream: Stream) -> Array:
     form = model.form(regime, rounds)
     chain = Chain(jax.tree.map(jnp.asarray, form), [pool_for(regime, rounds, form.rows)])
-    padding = 0, 1 + -rounds % form.burst
-    sizes = np.pad(regime.batch_sizes(rounds)[1:], padding, constant_values=1)
+    sizes = regime.next_sizes(rounds, rounds + -rounds % form.burst)
     _, [scores] = chain.advance(chain.start(stream), stream, 1, jnp.asarray(sizes)[:, None])
     return scores[model.metrics[0]][:rounds]
 

@@ -129,9 +129,8 @@ class CompiledJob(Job):
         """The recorded rounds of the leg that follows `done` rounds."""
         ends = self.recorded.searchsorted([done, done + self._leg], side="right")
         rounds = self.recorded[slice(*ends)] - done - 1
-        return moments.take(rounds, -1), None if values is None else np.take(
-            np.asarray(values), rounds, -2
-        )
+        kept = None if values is None else np.asarray(values).take(rounds, -2)
+        return moments.take(rounds, -1), kept
 
     def stack(self, tiles: list[Piece]) -> Tile:
         numbers = np.zeros((self.tiles, len(tiles[0].numbers)), self.dtype)

@@ -125,9 +125,8 @@ def _size(
     _, leg = _divide(layout.rounds, min(affordable, held), burst)
     segments, length = _divide(leg, max(budget.scores / scores, 32), burst)
     legs = math.ceil(layout.rounds / (segments * length))
-    sizes = np.ones((legs * segments * length, len(layout.regimes)), layout.dtype)
-    for position, regime in enumerate(study.cells[0].regimes):
-        sizes[: layout.rounds - 1, position] = regime.batch_sizes(layout.rounds)[1:]
+    played, regimes = legs * segments * length, study.cells[0].regimes
+    sizes = np.stack([r.next_sizes(layout.rounds, played) for r in regimes], 1, dtype=layout.dtype)
 
     tiles = budget.call / (work * lanes * layout.rounds)
     if keep_values:
