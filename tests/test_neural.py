@@ -54,7 +54,7 @@ def models(tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("name", "trivial_loss", "files"),
-    # Bigram counts score 0.69 here, the mean image 13.5, and a zero denoiser 1.
+    # Bigram counts score 0.58 here, the mean image 13.5, and a zero denoiser 1.
     [("language", 0.5, "*.txt"), ("vae", 8, "*.png"), ("diffusion", 0.6, "*.xyz")],
 )
 def test_each_network_learns_and_saves_samples(models, name, trivial_loss, files, tmp_path):
