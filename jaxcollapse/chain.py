@@ -1,6 +1,7 @@
 """The one loop: fit the pool, score the fit, sample from it, pool the sample."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -87,7 +88,10 @@ class Chain(Record):
             return form.sample(world, noise, fit, size)
 
         fresh = None if pool.regime.fresh_share is None else form.real(world, noise.fresh, fit)
-        pooled = pool.add(form.restate(fit, lineage.pool), draw, noise.synthetic, size, fresh)
+        pooled = lineage.pool
+        if form.relative:
+            pooled = pool.regime.map_batches(partial(form.restate, fit), pooled)
+        pooled = pool.add(pooled, draw, noise.synthetic, size, fresh)
         return Lineage(materialise(pooled), form.remember(world, fit))
 
     def noise(self, stream: Stream) -> list[Noise]:

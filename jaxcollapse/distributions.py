@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Int
 
-from jaxcollapse.lanes import column, fold, materialise, materialise_pair
+from jaxcollapse.lanes import column, materialise, materialise_pair
 from jaxcollapse.random import Stream, to_normals, to_uniform
 
 Draws = Float[Array, "count seeds"]
@@ -134,11 +134,13 @@ def without_replacement(stream: Stream, population: Array, count: int) -> Int[Ar
     scaled = offsets * size
     offsets = lax.mulhi(offsets, size) + (scaled + lax.mulhi(spare, size) < scaled)
 
-    def swap(entry: Array, offset: Array, mask: Array, salt: Array) -> Array:
+    def swap(entry: Array, key: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        offset, mask, salt = materialise(key)
         partner = jnp.where(offset >= entry, offset - entry, offset + size - entry)
         coin = (jnp.maximum(entry, partner) ^ mask) * np.uint32(0x85EBCA6B)
         coin = ((coin ^ (coin >> 15)) + salt) * np.uint32(0xC2B2AE35)
-        return jnp.where(coin >> 31 == 1, partner, entry)
+        return jnp.where(coin >> 31 == 1, partner, entry), None
 
     entries = jnp.broadcast_to(column(count).astype(jnp.uint32), (count, len(stream.low)))
-    return fold(swap, entries, *materialise((offsets, masks, salts))).astype(jnp.int32)
+    # Fused, the swaps would be one long chain of multiplications, each waiting for the last.
+    return lax.scan(swap, entries, (offsets, masks, salts))[0].astype(jnp.int32)

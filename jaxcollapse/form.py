@@ -18,6 +18,8 @@ class Form(Record):
     """
 
     rows: ClassVar[bool] = False
+    relative: ClassVar[bool] = False
+    """Whether batches are stated relative to the current fit, and so need `restate`."""
     burst: ClassVar[int] = 1
     """How many rounds one call of `noise` serves."""
     fewest_lanes: ClassVar[int] = 128
@@ -61,9 +63,9 @@ class Form(Record):
         """What the next fit needs of this one. `fit` is None before round 1."""
         return None
 
-    def restate(self, fit: Any, pool: Any) -> Any:
-        """Rewrite a pool's stored batches, if batches are stated relative to the current fit."""
-        return pool
+    def restate(self, fit: Any, stored: Array) -> Array:
+        """Rewrite a stored batch, or a stack of them, relative to a new fit."""
+        raise NotImplementedError
 
 
 class SlowForm(Form):

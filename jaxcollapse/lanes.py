@@ -36,6 +36,19 @@ def per_seed_factoring(function: Callable[..., Any]) -> Callable[..., Any]:
     return partial(lax.platform_dependent, cpu=in_turn, default=per_seed(function))
 
 
+def redo(doubtful: Array, results: T, function: Callable[..., T], *arrays: Array) -> T:
+    """`results`, with those of the `doubtful` seeds worked out again by a function of one seed."""
+
+    def settle(doubt: Array, result: T, seed: Array) -> T:
+        def again() -> T:
+            return function(*jax.tree.map(lambda array: array[..., seed], arrays))
+
+        return lax.cond(doubt, again, lambda: result)
+
+    settle_all = partial(per_seed_factoring(settle), doubtful, results, jnp.arange(len(doubtful)))
+    return lax.cond(doubtful.any(), settle_all, lambda: results)
+
+
 _UNROLLED = 32
 
 

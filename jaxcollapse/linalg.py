@@ -82,9 +82,48 @@ def solve(matrix: Matrix, right: Matrix) -> Matrix:
 
 
 @jax.jit
-def singular_values(matrix: Matrix) -> Vector:
-    """Those of a square matrix, by Golub–Kahan reduction to bidiagonal form."""
+def inverse(matrix: Matrix) -> Matrix:
+    """Half the work of a `solve` for the identity: the answer replaces each eliminated column."""
     size = len(matrix)
+    if size > _LARGEST_BY_HAND:
+        return per_seed_factoring(jnp.linalg.inv)(matrix)
+
+    def eliminate(rest: Matrix, j: Array) -> tuple[Matrix, None]:
+        is_pivot, factors = column(size) == j, _take(rest, j, axis=1)
+        row = materialise(jnp.where(is_pivot, 1, _take(rest, j)) / _take(factors, j))
+        others = jnp.where(is_pivot, 0, rest) - factors[:, None] * row
+        return jnp.where(is_pivot[..., None], row, others), None
+
+    return materialise(_sweep(eliminate, materialise(matrix))[0])
+
+
+@jax.jit
+def triangle(rows: Matrix, above: Matrix | None = None) -> Matrix:
+    """The R of the QR factorisation of `rows`, stacked below the square triangle `above`."""
+    size = rows.shape[1]
+    if size > _LARGEST_BY_HAND:
+        stacked = rows if above is None else jnp.concatenate([above, rows])
+        return per_seed_factoring(lambda a: jnp.linalg.qr(a, mode="r"))(stacked)
+
+    def reflect(rest: Matrix, inputs: tuple[Array, Vector]) -> tuple[Matrix, Vector]:
+        """The Householder reflection that folds column j of `rest` into row j of the triangle."""
+        j, row = inputs
+        line, head = _take(rest, j, axis=1), _take(row, j)
+        products = total(line[:, None], rest, start=head * row)
+        square = _take(products, j)
+        length = jnp.sqrt(jnp.where(square > 0, square, 1))
+        following = materialise(jnp.where(square > 0, products / length, row))
+        shadow = materialise((row + following) / (head + length))
+        return rest - line[:, None] * shadow, jnp.where(column(size) >= j, following, 0)
+
+    above = jnp.zeros((size, *rows.shape[1:])) if above is None else above
+    return materialise(lax.scan(reflect, rows, (jnp.arange(size), above))[1])
+
+
+@jax.jit
+def singular_values(matrix: Matrix) -> Vector:
+    """Those of a `triangle`, by Golub–Kahan reduction to bidiagonal form."""
+    size = matrix.shape[1]
     if size == 1:
         return jnp.abs(matrix[0])
     if size > _LARGEST_BY_HAND:

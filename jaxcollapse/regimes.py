@@ -2,7 +2,7 @@
 
 It takes one array a round and returns a weighted average of those it has seen. It knows nothing
 of models: fed sufficient statistics it pools them, fed one-hot markers it weights stored rows,
-and differentiated it gives the exact theory curve.
+and fed the coefficients of noise it gives the exact theory curve.
 """
 
 import dataclasses
@@ -10,8 +10,10 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Collection, Sequence
+from functools import singledispatch
 from typing import Any, ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -23,8 +25,12 @@ LARGEST_BATCH = 10**9
 MOST_ROUNDS = 10**7  # float32 counts batches exactly up to 2²⁴.
 
 
+@singledispatch
 def mix(old: Array, new: Array, share: Any) -> Array:
-    """`share` of the new and the rest of the old. Rounding cannot make this form drift."""
+    """`share` of the new and the rest of the old. Rounding cannot make this form drift.
+
+    Batches that are not averaged entry by entry register a rule of their own.
+    """
     return old + share * (new - old)
 
 
@@ -77,6 +83,20 @@ class Regime(Record):
     def newest_only(self) -> bool:
         """Whether each fit sees the newest synthetic batch and nothing else."""
         return self.recent == 1 and not self.adds_real
+
+    @property
+    def only_mixes(self) -> bool:
+        """Whether `mix` is all that it does to batches."""
+        return type(self) in (Replace, Accumulate, Decay, KeepReal, FreshReal)
+
+    def map_batches(self, function: Callable[..., Any], pool: Any, *others: Any) -> Any:
+        """`jax.tree.map` over the arrays of a pool that hold batches, and not over its weights."""
+        scalar, vector = (jax.eval_shape(self.start, np.zeros(shape)) for shape in ((), (1,)))
+
+        def visit(scalar: Any, vector: Any, *leaves: Array) -> Any:
+            return function(*leaves) if vector.ndim > scalar.ndim else leaves[0]
+
+        return jax.tree.map(visit, scalar, vector, pool, *others)
 
     def simplest(self) -> "Regime":
         """`Replace` where this regime amounts to it, so that models can use their exact forms."""
@@ -182,29 +202,46 @@ class Window(Regime):
         return self.length
 
     def start(self, real: Array) -> "_Ring":
-        ring = jnp.zeros((self.length, *real.shape))
-        return self.add(_Ring(ring, jnp.zeros(self.length), jnp.int32(0)), real, 1)
+        groups = 1 if self.length <= 16 else math.isqrt(self.length)
+        shape = groups, math.ceil(self.length / groups)
+        batches, means = jnp.zeros((*shape, *real.shape)), jnp.zeros((groups, *real.shape))
+        return self.add(_Ring(batches, jnp.zeros(shape), means, jnp.int32(0)), real, 1)
 
     def add(self, pool: "_Ring", batch: Array, size: Any) -> "_Ring":
-        batches, sizes, slot = pool
-        batches, sizes = batches.at[slot].set(materialise(batch)), sizes.at[slot].set(size)
-        return _Ring(batches, sizes, (slot + 1) % self.length)
+        batches, sizes, means, slot = pool
+        group, place = (0, slot) if len(sizes) == 1 else jnp.divmod(slot, sizes.shape[1])
+        batches = batches.at[group, place].set(materialise(batch))
+        sizes = sizes.at[group, place].set(size)
+        means = means.at[group].set(_average(batches[group], sizes[group]))
+        return _Ring(batches, sizes, means, (slot + 1) % self.length)
 
     def read(self, pool: "_Ring") -> Array:
-        # A running sum would leave traces of what has dropped out, and a plain mean would drift.
-        anchor = pool.batches[0]
-
-        def add(offset: Array, batch: Array, share: Array) -> Array:
-            return offset + share * (batch - anchor)
-
-        shares = materialise(pool.sizes / pool.sizes.sum())
-        return materialise(anchor + fold(add, jnp.zeros_like(anchor), pool.batches, shares))
+        return _average(pool.means, pool.sizes.sum(1))
 
 
 class _Ring(NamedTuple):
+    """Slots come in groups, so that a round averages one group and then the groups' means.
+
+    A running sum would be cheaper still, but would leave traces of what has dropped out.
+    """
+
     batches: Array
     sizes: Array
+    means: Array
     next_slot: Array
+
+
+def _average(batches: Array, sizes: Array) -> Array:
+    """Like `mix`, it works from differences, so that rounding cannot make it drift."""
+    anchor = batches[0]
+    if len(batches) == 1:
+        return anchor
+
+    def add(offset: Array, batch: Array, share: Array) -> Array:
+        return offset + share * (batch - anchor)
+
+    shares = materialise(sizes / sizes.sum())
+    return materialise(anchor + fold(add, jnp.zeros_like(anchor), batches, shares))
 
 
 class KeepReal(Regime):

@@ -1,17 +1,14 @@
 """Exact results, to set beside the simulation. The simulation itself uses none of them."""
 
 import math
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.flatten_util import ravel_pytree
 
+from jaxcollapse import propagation
 from jaxcollapse.parameters import unknown, whole
-from jaxcollapse.regimes import MOST_ROUNDS, PAPER, Accumulate, Regime, mix, parse
+from jaxcollapse.regimes import MOST_ROUNDS, PAPER, Accumulate, Regime, parse
 
 _ROUNDS = whole(1, MOST_ROUNDS)
 
@@ -32,29 +29,34 @@ def paper_growth(regime: str, rounds: int) -> np.ndarray:
     return np.cumsum(terms[regime])
 
 
-def growth(regime: Regime | str, rounds: int, shrinkage: float = 0.0) -> np.ndarray:
+def growth(regime: Regime | str, rounds: int) -> np.ndarray:
     """The mean error of each round in units of round 1's, derived from the regime itself.
 
-    Each unit of error takes `shrinkage` off the variance of the next batch: 0 in regression,
-    and 1/samples for Gaussian and categorical fits. All NaN for `subsample`, which is not linear.
+    All NaN for `subsample`, which is not linear.
 
     >>> growth("window:3", 8)[-1].round(6).item()
     2.714363
     """
-    return _variances(parse(regime), _ROUNDS("rounds", rounds), shrinkage, True)
+    return _variances(parse(regime), _ROUNDS("rounds", rounds), True)
 
 
-def kept_spread(regime: Regime, rounds: int, samples: int) -> np.ndarray:
-    """The mean share of a Gaussian's variance, or a categorical's diversity, that survives."""
-    if regime.newest_only:
-        return np.cumprod(1 - 1 / (samples * regime.batch_sizes(rounds)))
-    kept = 1 - growth(regime, rounds, 1 / samples) / samples
-    return np.where(kept > 1e-10, kept, np.nan)  # Below this, the subtraction leaves rounding.
+@lru_cache(maxsize=16)
+def spreads(
+    regime: Regime, rounds: int, samples: int, unbiased: bool = False, temperature: float = 1.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """For a unit Gaussian: the mean squared error of its fitted mean, and its mean variance.
+
+    The second is also the share of a categorical's diversity that survives.
+    """
+    if regime.needs_rows:
+        return np.full(rounds, np.nan), np.full(rounds, np.nan)
+    corrections = bessel(regime, rounds, samples) if unbiased else np.ones(rounds)
+    return propagation.spreads(regime, samples, temperature, corrections)
 
 
-def effective_batches(regime: Regime, rounds: int) -> np.ndarray:
-    """Kish's effective size of each round's pool, in units of the real batch."""
-    return 1 / _variances(regime, rounds, 0.0, False)
+def bessel(regime: Regime, rounds: int, samples: int) -> np.ndarray:
+    """Bessel's correction in each round, for Kish's effective size of the pool."""
+    return 1 / (1 - _variances(regime, rounds, False) / samples)
 
 
 def error_law(dim: int, samples: int, noise_var: float = 1.0, growth: Any = 1.0) -> Any:
@@ -101,38 +103,7 @@ def pooled_batches(regime: Regime, rounds: int) -> np.ndarray:
 
 
 @lru_cache(maxsize=16)
-def _variances(regime: Regime, rounds: int, shrinkage: float, refit: bool) -> np.ndarray:
+def _variances(regime: Regime, rounds: int, refit: bool) -> np.ndarray:
     if regime.needs_rows:
         return np.broadcast_to(np.nan, rounds)
-    sizes = regime.next_sizes(rounds, rounds)
-    with jax.enable_x64(True), jax.default_device(jax.local_devices(backend="cpu")[0]):
-        return np.asarray(_propagate(regime.replace(sizes=None), sizes, shrinkage, refit))
-
-
-@partial(jax.jit, static_argnums=3)
-def _propagate(regime: Regime, sizes: Array, shrinkage: float, refit: bool) -> Array:
-    """Push the covariance of the regime's state through its filter, one round at a time."""
-    pool, unravel = ravel_pytree(regime.start(jnp.zeros(())))
-    real = jax.jacfwd(lambda batch: ravel_pytree(regime.start(batch))[0])(0.0)
-
-    def read(pool: Array) -> Array:
-        return regime.read(unravel(pool))
-
-    def step(carry: tuple[Array, Array], size: Array) -> tuple[tuple[Array, Array], Array]:
-        pool, covariance = carry
-
-        def add(pool: Array, noise: Any, fresh: Any) -> Array:
-            batch = refit * read(pool) + noise
-            if regime.fresh_share is not None:
-                batch = mix(batch, fresh, regime.fresh_share)
-            return ravel_pytree(regime.add(unravel(pool), batch, size))[0]
-
-        weights = jax.grad(read)(pool)
-        variance = weights @ covariance @ weights
-        following, respond = jax.linearize(add, pool, 0.0, 0.0)
-        push = jax.vmap(lambda direction: respond(direction, 0.0, 0.0))
-        noise, fresh = respond(0 * pool, 1.0, 0.0), respond(0 * pool, 0.0, 1.0)
-        added = jnp.outer(noise, noise) * (1 - shrinkage * variance) / size
-        return (following, push(push(covariance).T) + added + jnp.outer(fresh, fresh)), variance
-
-    return lax.scan(step, (pool, jnp.outer(real, real)), sizes)[1]
+    return propagation.fit_variances(regime, rounds, refit)

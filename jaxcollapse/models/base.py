@@ -15,7 +15,10 @@ _LONGEST_LISTED = 10_000
 
 
 class Exact(NamedTuple):
-    """A metric's true mean and standard deviation by round: NaN if unknown, inf if infinite."""
+    """A metric's true mean and standard deviation by round: NaN if unknown, inf if infinite.
+
+    The mean is exact. The standard deviation may be approximate: it only guards the error bar.
+    """
 
     mean: Any = np.nan
     std: Any = np.nan

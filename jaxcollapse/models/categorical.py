@@ -69,8 +69,10 @@ class Categorical(Model):
     def theory(self, regime: Regime, rounds: int) -> dict[str, Exact]:
         if self.temperature != 1 or (self.top_k or self.outcomes) < self.outcomes:
             return {}
-        kept = theory.kept_spread(regime, rounds, self.samples)
-        return {"diversity": Exact(kept * (1 - self.truth @ self.truth))}
+        kept = theory.spreads(regime, rounds, self.samples)[1]
+        mean = kept * (1 - self.truth @ self.truth)
+        # Late in a collapse, a seed has either one outcome or two in a uniformly random split.
+        return {"diversity": Exact(mean, np.sqrt(mean * np.where(kept < 0.02, 0.4 - mean, np.nan)))}
 
 
 class _Frequencies(Form):

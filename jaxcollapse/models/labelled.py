@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
-from jaxcollapse.lanes import column, per_seed
+from jaxcollapse.lanes import column, materialise
 
 
 class Labelled(NamedTuple):
@@ -16,15 +17,18 @@ class Labelled(NamedTuple):
     @classmethod
     def of(cls, labels: Array) -> "Labelled":
         """One label for each row of X, in order."""
-        return cls(jnp.broadcast_to(column(len(labels)).astype(jnp.int32), labels.shape), labels)
+        numbers = column(len(labels)).astype(np.min_scalar_type(len(labels)))
+        return cls(jnp.broadcast_to(numbers, labels.shape), labels)
 
 
 def by_row(pooled: tuple[Labelled, Array], samples: int) -> tuple[Array, Array]:
     """The total weight and the mean label of each row of X."""
     pool, weights = pooled
-
-    def gather(row: Array, values: Array) -> Array:
-        return jax.ops.segment_sum(weights * values, row, samples, mode="promise_in_bounds")
-
-    mass = per_seed(gather)(pool.row, jnp.ones_like(pool.label))
-    return mass, per_seed(gather)(pool.row, pool.label) / jnp.where(mass > 0, mass, 1)
+    seeds = pool.row.shape[-1]
+    places = pool.row.astype(jnp.int32) * seeds + jnp.arange(seeds, dtype=jnp.int32)
+    # Both sums travel as one complex number, which halves the scattering.
+    terms = materialise(weights[:, None] * lax.complex(jnp.ones_like(pool.label), pool.label))
+    sums = jax.ops.segment_sum(
+        terms.ravel(), materialise(places).ravel(), samples * seeds, mode="promise_in_bounds"
+    ).reshape(samples, seeds)
+    return materialise((sums.real, sums.imag / jnp.where(sums.real > 0, sums.real, 1)))

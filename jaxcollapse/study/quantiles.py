@@ -13,6 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 BINS = 512
+_IN_CACHE = 2**17
+_BITS = np.arange(64, dtype=np.uint64)
 _MAGNITUDE = np.int64(2**63 - 1)
 
 
@@ -26,10 +28,11 @@ class Sketch(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray) -> "Sketch":
         """Summarise the last axis."""
-        # A NaN counts as +inf, so that it is never left out.
-        ordered = np.sort(np.where(np.isnan(values), np.inf, values)).astype(np.float64) + 0.0
-        keys = _monotone(ordered.view(np.int64))
-        return _coarsen(keys, np.ones(keys.shape, np.int64), np.zeros(keys.shape[:-1], np.int64))
+        rows = values.reshape(-1, values.shape[-1])
+        step = max(_IN_CACHE // rows.shape[1], 1)
+        parts = [_summarise(rows[first : first + step]) for first in range(0, len(rows), step)]
+        arrays = map(np.concatenate, zip(*parts, strict=True))
+        return cls(*(array.reshape(values.shape[:-1] + array.shape[1:]) for array in arrays))
 
     def merge(self, other: "Sketch") -> "Sketch":
         shift = np.maximum(self.shift, other.shift)
@@ -37,7 +40,7 @@ class Sketch(NamedTuple):
         counts = np.concatenate([self.counts, other.counts], -1)
         order = np.argsort(keys, kind="stable")
         keys, counts = (np.take_along_axis(array, order, -1) for array in (keys, counts))
-        return _coarsen(keys, counts, shift)
+        return _coarsen(keys, counts.cumsum(-1), shift)
 
     def encode(self) -> str:
         """As text, so that it can travel in an attribute and add no dimension to a result."""
@@ -75,19 +78,27 @@ def _monotone(bits: np.ndarray) -> np.ndarray:
     return bits ^ ((bits >> 63) & _MAGNITUDE)
 
 
-def _coarsen(keys: np.ndarray, counts: np.ndarray, shift: np.ndarray) -> Sketch:
-    """Join equal keys, after dropping the fewest bits that leave at most `BINS` of them."""
-    if keys.shape[-1] > BINS:
-        differences = (keys[..., 1:] ^ keys[..., :-1]).view(np.uint64)
-        largest_joined = np.partition(differences, -BINS)[..., -BINS, None]
-        extra = np.count_nonzero(largest_joined >> np.arange(64, dtype=np.uint64), axis=-1)
-        keys, shift = keys >> extra[..., None], shift + extra
+def _summarise(rows: np.ndarray) -> Sketch:
+    # A NaN counts as +inf, so that it is never left out; adding 0 turns −0 into 0.
+    ordered = np.add(np.sort(np.fmin(rows, np.inf)), 0, dtype=np.float64)
+    through = np.broadcast_to(np.arange(1, rows.shape[1] + 1), rows.shape)
+    return _coarsen(_monotone(ordered.view(np.int64)), through, np.zeros(len(rows), np.int64))
 
-    is_last = np.ones(keys.shape, bool)
-    is_last[..., :-1] = keys[..., 1:] != keys[..., :-1]
-    filled = np.arange(BINS) < is_last.sum(-1, keepdims=True)
+
+def _coarsen(keys: np.ndarray, through: np.ndarray, shift: np.ndarray) -> Sketch:
+    """Join equal keys, after dropping the fewest bits that leave at most `BINS` of them.
+
+    `through` counts the values up to and including each key.
+    """
+    differences = (keys[..., 1:] ^ keys[..., :-1]).view(np.uint64)
+    extra = np.zeros((*shift.shape, 1), np.int64)
+    if keys.shape[-1] > BINS:
+        largest_joined = np.partition(differences, -BINS)[..., -BINS, None]
+        extra += np.count_nonzero(largest_joined >> _BITS, axis=-1, keepdims=True)
+
+    is_last = differences >= np.uint64(1) << extra.astype(np.uint64)
+    filled = np.arange(BINS) < np.count_nonzero(is_last, axis=-1, keepdims=True)
     # Spare bins repeat the last key with no count, so they never occupy a bin of their own.
-    through = counts.cumsum(-1)
-    joined, totals = (np.repeat(a[..., -1:], BINS, -1) for a in (keys, through))
-    joined[filled], totals[filled] = keys[is_last], through[is_last]
-    return Sketch(joined, np.diff(totals, prepend=0), shift)
+    joined, totals = (np.repeat(array[..., -1:], BINS, -1) for array in (keys, through))
+    joined[filled], totals[filled] = keys[..., :-1][is_last], through[..., :-1][is_last]
+    return Sketch(joined >> extra, np.diff(totals, prepend=0), shift + extra[..., 0])

@@ -121,7 +121,7 @@ def _size(
     burst = max(form.burst for form in forms)
     scores = len(layout.metrics) * len(layout.regimes) * lanes * itemsize
     affordable = 5 * budget.call / (work * lanes)
-    held = 16 * budget.scores / scores if keep_values else 2**14
+    held = 128 * budget.scores / scores if keep_values else 2**14
     _, leg = _divide(layout.rounds, min(affordable, held), burst)
     segments, length = _divide(leg, max(budget.scores / scores, 32), burst)
     legs = math.ceil(layout.rounds / (segments * length))

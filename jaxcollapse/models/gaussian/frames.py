@@ -2,9 +2,8 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxcollapse.distributions import chi_square, wishart_factor
 from jaxcollapse.form import Form
@@ -14,8 +13,8 @@ from jaxcollapse.linalg import (
     cholesky,
     identity,
     inner,
+    inverse,
     singular_values,
-    solve,
     transpose,
 )
 from jaxcollapse.models.gaussian.metrics import scores
@@ -69,10 +68,9 @@ class Factors(Form):
         return [(self.factor(stream, self.samples, self.samples - 1), stream)]
 
     def real(self, world: _World, noise: tuple[Matrix, Stream], fit: _Frame | None) -> Matrix:
-        standard = identity(self.rank + 1)
         if fit is None:  # The real data, seen from their own frame.
-            return jnp.broadcast_to(standard, world.first.matrix.shape)
-        return self.batch(inner(transpose(noise[0]), solve(fit.matrix, standard)))
+            return jnp.broadcast_to(identity(self.rank + 1), world.first.matrix.shape)
+        return self.batch(inner(transpose(noise[0]), inverse(fit.matrix)))
 
     def sample(self, world: _World, noise: Any, fit: _Frame, size: Array | None) -> Matrix:
         factor, stream = noise
@@ -103,21 +101,21 @@ class Factors(Form):
 class Moments(Factors):
     """A batch is the second moments of (1, x), which pool linearly."""
 
+    relative = True
+
     def batch(self, factor: Matrix) -> Matrix:
         return inner(factor, factor)
 
     def fit(self, world: _World, pooled: Matrix, memory: _Frame, stream: Stream) -> _Frame:
         return super().fit(world, cholesky(pooled), memory, stream)
 
-    def restate(self, fit: _Frame, pool: Any) -> Any:
-        inverse = solve(fit.step, identity(self.rank + 1))
+    def restate(self, fit: _Frame, stored: Array) -> Array:
+        back = inverse(fit.step)
 
         def move(stored: Array) -> Array:
-            if stored.ndim > 3:
-                return jax.lax.map(move, stored)
-            return inner(inner(stored, inverse), inverse) if stored.ndim == 3 else stored
+            return lax.map(move, stored) if stored.ndim > 3 else inner(inner(stored, back), back)
 
-        return jax.tree.map(move, pool)
+        return move(stored)
 
 
 def _log_det(frame: Matrix) -> Array:

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -44,6 +43,7 @@ class Line(Form):
     """A batch is the means of 1, x and x²."""
 
     burst = 4
+    relative = True
 
     samples: float
     temperature: float
@@ -87,11 +87,8 @@ class Line(Form):
     def remember(self, world: _Fit, fit: _Fit | None) -> _Fit:
         return world if fit is None else _Fit(*fit[:3])
 
-    def restate(self, fit: _Fit, pool: Any) -> Any:
-        def move(stored: Array) -> Array:
-            return _seen_from(fit.shift, fit.stretch, stored) if stored.ndim > 1 else stored
-
-        return jax.tree.map(move, pool)
+    def restate(self, fit: _Fit, stored: Array) -> Array:
+        return _seen_from(fit.shift, fit.stretch, stored)
 
     def score(self, world: _Fit, fit: _Fit) -> dict[str, Array]:
         return scores(fit.mean**2, fit.std[None], fit.log_variance, dim=1)

@@ -4,9 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcollapse.lanes import total
-from jaxcollapse.linalg import (
-    Vector,
-)
+from jaxcollapse.linalg import Vector
 
 
 def scores(mean_error: Array, spreads: Vector, log_det: Array, dim: int) -> dict[str, Array]:

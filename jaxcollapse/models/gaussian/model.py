@@ -1,5 +1,7 @@
 """The Gaussian family's parameters and exact results."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import digamma
 
@@ -28,41 +30,57 @@ class Gaussian(Model):
         # New real data leave the subspace that the frame of a singular fit spans.
         if regime.needs_rows or (samples <= dim and regime.fresh_share is not None):
             return Points(dim, samples, self.temperature, self.unbiased)
-        bessel = None
-        if self.unbiased:
-            pooled = samples * theory.effective_batches(regime, rounds)
-            bessel = np.sqrt(pooled / (pooled - 1))
+        bessel = np.sqrt(theory.bessel(regime, rounds, samples)) if self.unbiased else None
         if dim == 1 and samples >= 8:  # With fewer, a variance can be lost to cancellation.
             return Line(float(samples), self.temperature, bessel)
         kind = Factors if regime.newest_only else Moments
         return kind(dim, min(dim, samples - 1), float(samples), self.temperature, bessel)
 
     def theory(self, regime: Regime, rounds: int) -> dict[str, Exact]:
-        exact = self._replace_theory(regime.batch_sizes(rounds)) if regime.newest_only else {}
-        if not self.unbiased and self.temperature == 1 and not exact:
-            lost = theory.growth(regime, rounds, 1 / self.samples) / self.samples
-            kept = theory.kept_spread(regime, rounds, self.samples)
-            exact = {"mean_error": Exact(self.dim * lost), "variance_ratio": Exact(kept)}
+        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            known = self._replace_theory if regime.newest_only else self._pooled_theory
+            exact = known(regime, rounds)
         if self.samples <= self.dim and regime.fresh_share is None:
             exact["log_det_ratio"] = Exact(-np.inf)
         return exact
 
-    def _replace_theory(self, sizes: np.ndarray) -> dict[str, Exact]:
+    def _replace_theory(self, regime: Regime, rounds: int) -> dict[str, Exact]:
         """Each round multiplies the covariance by an independent Wishart matrix."""
-        dim, samples = self.dim, self.samples * sizes
+        dim, samples = self.dim, self.samples * regime.batch_sizes(rounds)
         freedom = samples - 1
-        heat = np.append(1, np.full(len(sizes) - 1, self.temperature))
+        heat = np.append(1, np.full(rounds - 1, self.temperature))
         gain = heat / (samples - self.unbiased)
-        with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            ratio = np.cumprod(gain * freedom)
-            # These two combinations of E(tr Σ)² and E tr Σ² each grow by a plain factor.
-            fast = np.cumprod(gain**2 * freedom * (freedom + 2)) * (dim + 2) / (3 * dim)
-            slow = np.cumprod(gain**2 * freedom * (freedom - 1)) * 2 * (dim - 1) / (3 * dim)
-            drift = dim * np.cumsum(np.append(1, ratio[:-1]) * heat / samples)
-            distinct, where = np.unique(freedom, return_inverse=True)
-            logs = sum(digamma((distinct - j) / 2) for j in range(dim))
-            return {
-                "mean_error": Exact(drift),
-                "variance_ratio": Exact(ratio, np.sqrt(fast + slow - ratio**2)),
-                "log_det_ratio": Exact(np.cumsum(np.take(logs, where) + dim * np.log(2 * gain))),
-            }
+        # In logarithms, because a long collapse leaves even float64's range.
+        ratio = np.cumsum(np.log(gain * freedom))
+        fast, slow = np.cumsum(np.log1p([2 / freedom, -1 / freedom]), axis=1)
+
+        # The mean takes Gaussian steps, whose variances are exp(steps) on average.
+        steps = np.append(0, ratio[:-1]) + np.log(heat / samples)
+        coupling = np.logaddexp.accumulate(steps + np.append(0, fast[:-1]))
+        fourth = np.cumsum(
+            np.exp(steps + coupling) + np.exp(steps + np.append(-np.inf, coupling[:-1]))
+        )
+        error = dim * np.cumsum(np.exp(steps))
+
+        distinct, where = np.unique(freedom, return_inverse=True)
+        logs = sum(digamma((distinct - j) / 2) for j in range(dim))
+        return {
+            "mean_error": Exact(error, np.sqrt(dim * (dim + 2) * fourth - error**2)),
+            "variance_ratio": self._ratio(ratio, fast, slow),
+            "log_det_ratio": Exact(np.cumsum(np.take(logs, where) + dim * np.log(2 * gain))),
+        }
+
+    def _pooled_theory(self, regime: Regime, rounds: int) -> dict[str, Exact]:
+        error, ratio = theory.spreads(regime, rounds, self.samples, self.unbiased, self.temperature)
+        # To first order in 1/samples, pooling scales the noise in a variance as in a regression.
+        noise = theory.growth(regime, rounds) / self.samples if self.temperature == 1 else np.nan
+        return {
+            "mean_error": Exact(self.dim * error),
+            "variance_ratio": self._ratio(np.log(ratio), 2 * noise, -noise),
+        }
+
+    def _ratio(self, mean: np.ndarray, fast: Any, slow: Any) -> Exact:
+        """From logs: of the mean, and of how (tr Σ)² + 2 tr Σ² and (tr Σ)² − tr Σ² outgrow it."""
+        share = (self.dim + 2) / (3 * self.dim)
+        square = share * np.exp(2 * mean + fast) + (1 - share) * np.exp(2 * mean + slow)
+        return Exact(np.exp(mean), np.sqrt(square - np.exp(2 * mean)))

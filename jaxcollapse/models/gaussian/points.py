@@ -6,12 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcollapse.form import Form
-from jaxcollapse.lanes import per_seed_factoring, total
-from jaxcollapse.linalg import (
-    Matrix,
-    Vector,
-    inner,
-)
+from jaxcollapse.lanes import materialise, total
+from jaxcollapse.linalg import Matrix, Vector, inner, singular_values, triangle
 from jaxcollapse.models.gaussian.metrics import scores
 from jaxcollapse.random import Stream
 
@@ -42,13 +38,12 @@ class Points(Form):
         points, weights = pooled
         mean = total(points, weights)
         scale = jnp.sqrt(weights / (1 - self.unbiased * weights @ weights))
-        factor = per_seed_factoring(lambda rows: jnp.linalg.qr(scale[:, None] * rows, mode="r"))
-        return mean, factor(points - mean)
+        return mean, triangle(materialise(scale[:, None, None] * (points - mean)))
 
     def score(self, world: None, fit: tuple[Vector, Matrix]) -> dict[str, Array]:
         mean, factor = fit
-        spreads = per_seed_factoring(jnp.linalg.svdvals)(factor)
+        spreads = singular_values(factor)
         # m points span at most m − 1 directions; what QR finds beyond them is rounding.
-        noise = (self.samples <= self.dim) * 100 * jnp.finfo(spreads.dtype).eps * spreads[0]
+        noise = (self.samples <= self.dim) * 100 * jnp.finfo(spreads.dtype).eps * spreads.max(0)
         spreads = jnp.pad(spreads * (spreads > noise), ((0, self.dim - len(spreads)), (0, 0)))
         return scores(total(mean, mean), spreads, 2 * total(jnp.log(spreads)), self.dim)

@@ -7,9 +7,10 @@ from jax import Array, lax
 
 from jaxcollapse.form import Form
 from jaxcollapse.lanes import materialise, per_seed_factoring, total
-from jaxcollapse.linalg import Matrix, Vector, inner, solve, transpose
+from jaxcollapse.linalg import Matrix, Vector, transpose
 from jaxcollapse.models.labelled import Labelled, by_row
-from jaxcollapse.models.linear.problems import Estimator, Observed, Problem, Synthetic
+from jaxcollapse.models.linear.estimator import Estimator
+from jaxcollapse.models.linear.problems import Observed, Problem, Synthetic
 from jaxcollapse.random import Stream
 
 
@@ -83,7 +84,7 @@ class LabelledRows(_Fixed):
 
     @property
     def effort(self) -> float:
-        return 60 if self.estimator.full_rank else 300
+        return 100
 
     def world(self, stream: Stream) -> Problem:
         return self.source.draw(stream, compress=False)
@@ -98,10 +99,8 @@ class LabelledRows(_Fixed):
         weights, labels = by_row(pooled, self.source.samples)
         root = jnp.sqrt(weights)
         x, y = materialise((root[:, None] * world.x, root * labels))
-        if self.estimator.full_rank and self.estimator.ridge is None:
-            return solve(inner(x, x), inner(x, y[:, None]))[:, 0]
         rank = self.source.rank(jnp.count_nonzero(weights, axis=0))
-        return per_seed_factoring(self.estimator.solve)(x, y, world.truth, rank)
+        return self.estimator.fit(x, y, world.truth, rank)
 
     def score(self, world: Problem, fit: Vector) -> dict[str, Array]:
         return self.source.score(world, fit)

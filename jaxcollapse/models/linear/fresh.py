@@ -7,10 +7,12 @@ from jax import Array
 
 from jaxcollapse.distributions import wishart_factor
 from jaxcollapse.form import Form
-from jaxcollapse.lanes import materialise, per_seed_factoring, total
-from jaxcollapse.linalg import Matrix, Vector, identity, inner, solve, transpose
-from jaxcollapse.models.linear.problems import Estimator, Synthetic
+from jaxcollapse.lanes import column, materialise, total
+from jaxcollapse.linalg import Matrix, Vector, inner, solve, transpose, triangle
+from jaxcollapse.models.linear.estimator import Estimator
+from jaxcollapse.models.linear.problems import Synthetic
 from jaxcollapse.random import Stream
+from jaxcollapse.regimes import mix
 
 
 class _Fresh(Form):
@@ -53,15 +55,48 @@ class NormalEquations(_Fresh):
         return materialise(jnp.concatenate([gram, materialise(moment)[None]]))
 
     def fit(self, world: Vector, pooled: Matrix, memory: None, stream: Stream) -> Vector:
-        gram, moment = pooled[:-1], pooled[-1]
-        if self.estimator.ridge is not None:
-            prior = self.estimator.ridge * self.estimator.penalty[:, None] ** 2
-            gram, moment = gram + identity(len(gram)) * prior, moment - prior * world
+        gram, moment = self.estimator.with_prior(pooled[:-1], pooled[-1], world)
         return materialise(solve(gram, moment[:, None])[:, 0])
 
 
+class _Triangle(NamedTuple):
+    factor: Matrix
+    """The triangular factor of [X, y] over √size."""
+    rank: Array
+
+
+@mix.register
+def _mix_triangles(old: _Triangle, new: _Triangle, share: Any) -> _Triangle:
+    factor = triangle(_root(share) * new.factor, _root(1 - share) * old.factor)
+    return _Triangle(factor, (share < 1) * old.rank + (share > 0) * new.rank)
+
+
+class Triangles(_Fresh):
+    """A batch is a square root of its normal equations, which float32 can hold near T = d."""
+
+    def real(self, world: Vector, noise: Stream, fit: Vector | None) -> _Triangle:
+        return self.sample(world, noise, jnp.zeros_like(world), jnp.ones(()))
+
+    def sample(self, world: Vector, noise: Stream, fit: Vector, size: Array | None) -> _Triangle:
+        dim, samples = (
+            self.source.dim,
+            self.source.samples * (jnp.ones(()) if size is None else size),
+        )
+        x = wishart_factor(noise, samples, dim)
+        errors = (column(dim) < samples) * noise.fork("labels").normal(dim)
+        y = total(transpose(x), fit[:, None]) + self.source.noise_std * errors
+        factor = jnp.pad(jnp.hstack([x, y[:, None]]), ((0, 1), (0, 0), (0, 0)))
+        # A short batch is only ever mixed into a pool, which has no use for its rows of zeros.
+        factor = factor[: self.source.samples] if size is None else factor
+        return _Triangle(materialise(factor / jnp.sqrt(samples)), samples)
+
+    def fit(self, world: Vector, pooled: _Triangle, memory: None, stream: Stream) -> Vector:
+        x, y = materialise((pooled.factor[:-1, :-1], pooled.factor[:-1, -1]))
+        return self.estimator.fit(x, y, world, self.source.rank(pooled.rank))
+
+
 class FreshRows(_Fresh):
-    """Whole rows: for `labels`, for subsampling, and where XᵀX is too close to singular."""
+    """Whole rows: for `labels`, for subsampling, and for pools with few of them."""
 
     rows = True
 
@@ -77,11 +112,10 @@ class FreshRows(_Fresh):
 
     def fit(self, world: Vector, pooled: Any, memory: None, stream: Stream) -> Vector:
         (x, y), weights = pooled
-        rank = self.source.rank(jnp.count_nonzero(weights))
-        # The root's slope is infinite at the empty slots' weight of 0.
-        root = jnp.where(weights > 0, jnp.sqrt(jnp.where(weights > 0, weights, 1)), 0)
+        rank, root = self.source.rank(jnp.count_nonzero(weights)), _root(weights)[:, None]
+        return self.estimator.fit(*materialise((root[:, None] * x, root * y)), world, rank)
 
-        def fit_one(x: Array, y: Array, truth: Array) -> Array:
-            return self.estimator.solve(root[:, None] * x, root * y, truth, rank)
 
-        return per_seed_factoring(fit_one)(x, y, world)
+def _root(weight: Any) -> Array:
+    """A square root whose slope is finite at a weight of 0."""
+    return jnp.where(weight > 0, jnp.sqrt(jnp.where(weight > 0, weight, 1)), 0)

@@ -9,9 +9,10 @@ import numpy as np
 from jaxcollapse import theory
 from jaxcollapse.form import Form
 from jaxcollapse.models.base import Exact, Model
+from jaxcollapse.models.linear.estimator import Estimator
 from jaxcollapse.models.linear.fixed import LabelledRows, Labels
-from jaxcollapse.models.linear.fresh import FreshRows, NormalEquations
-from jaxcollapse.models.linear.problems import Estimator, Observed, Synthetic
+from jaxcollapse.models.linear.fresh import FreshRows, NormalEquations, Triangles
+from jaxcollapse.models.linear.problems import Observed, Synthetic
 from jaxcollapse.models.linear.spectral import LeastSquares, Ridge
 from jaxcollapse.models.table import Data, TableModel
 from jaxcollapse.parameters import (
@@ -99,20 +100,20 @@ class LinearRegression(Model):
             return Ridge(*shape, noise_std, norm, samples * ridge)
 
         scale = np.sqrt(self.eigenvalues)
-        penalty = 1 / scale
         source = Synthetic(dim, samples, noise_std, scale, self.weights)
+        estimator = Estimator(ridge, 1 / scale, samples >= dim and not regime.needs_rows)
         if fixed and regime.needs_rows:
-            tall = _well_conditioned(_distinct_rows(samples), dim)
-            return LabelledRows(source, Estimator(ridge, penalty, tall))
-        estimator = Estimator(ridge, penalty, samples >= dim)
+            return LabelledRows(source, estimator)
         if fixed:
-            return Labels(
-                source, estimator, statistics, min(dim, samples) if statistics else samples
-            )
+            height = min(dim, samples) if statistics else samples
+            return Labels(source, estimator, statistics, height)
         damped = isinstance(ridge, float) and ridge >= 0.01 * self.eigenvalues.max()
-        if statistics and (damped or _well_conditioned(samples, dim)):
+        # With so many rows, or so much ridge, float32 can solve the normal equations.
+        if statistics and (damped or samples >= 1.1 * dim + 5):
             return NormalEquations(source, estimator)
-        return FreshRows(source, estimator)
+        many = samples * theory.pooled_batches(regime, rounds).max() > 2 * dim
+        kind = Triangles if statistics and many and regime.only_mixes else FreshRows
+        return kind(source, estimator)
 
     def theory(self, regime: Regime, rounds: int) -> dict[str, Exact]:
         return {"test_error": self._exact(regime, rounds)}
@@ -198,9 +199,9 @@ class TableRegression(TableModel):
         noise_std = None if self.noise_var is None else self.noise_var**0.5 / scale
         source = Observed(table, reference, scale, noise_std)
         if is_zero(self.ridge):
-            estimator = Estimator(None, np.ones(len(reference)), False)
+            estimator = Estimator(None, np.ones(len(reference)))
         else:
-            estimator = Estimator(self.ridge, table.penalty, False)
+            estimator = Estimator(self.ridge, table.penalty)
         if regime.needs_rows:
             return LabelledRows(source, estimator)
         compress = self.method == "statistics"
@@ -221,8 +222,3 @@ def _residuals(data: Data) -> tuple[np.ndarray, np.ndarray, float]:
 def _distinct_rows(samples: int) -> float:
     """A bound, six standard deviations low, on the distinct rows of X in a subsample."""
     return max(1, (1 - math.exp(-1)) * samples - 1.9 * math.sqrt(samples))
-
-
-def _well_conditioned(rows: float, dim: int) -> bool:
-    """Whether float32 can solve the normal equations of so many Gaussian rows."""
-    return rows >= 1.1 * dim + 5

@@ -1,4 +1,4 @@
-"""Regression problems with explicit design matrices, and the estimator that solves them.
+"""Regression problems with explicit design matrices.
 
 All of it is in whitened coordinates, where the covariates have unit covariance.
 """
@@ -7,57 +7,14 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import solve_triangular
 
 from jaxcollapse.distributions import wishart_factor
 from jaxcollapse.lanes import per_seed_factoring, total
 from jaxcollapse.linalg import Matrix, Vector, transpose
+from jaxcollapse.models.linear.estimator import pseudo_inverse
 from jaxcollapse.models.table import Table
 from jaxcollapse.parameters import Record
 from jaxcollapse.random import Stream
-
-
-class Estimator(Record):
-    """Ridge, or least squares of minimum norm, for one seed."""
-
-    ridge: float | None
-    penalty: Any
-    """The norm that is penalised or minimised is ‖penalty · weights‖."""
-    full_rank: bool
-
-    def operator(self, x: Array, truth: Array, rank: Any) -> tuple[Array, Array]:
-        """(M, offset) such that ŵ − w* = M(y − Xw*) + offset, for rows scaled by √weight.
-
-        It factors X and never XᵀX, whose conditioning float32 cannot hold near T = d.
-        """
-        if self.ridge is not None:
-            prior = jnp.sqrt(self.ridge) * self.penalty
-            both = _left_inverse(jnp.concatenate([x, jnp.diag(prior)]))
-            return both[:, : len(x)], -both[:, len(x) :] @ (prior * truth)
-        if self.full_rank:
-            return _left_inverse(x), jnp.zeros_like(truth)
-
-        left, inverse, right = _pseudo_inverse(x / self.penalty, rank)
-        seen = right.T @ ((inverse > 0) * (right @ (truth * self.penalty))) / self.penalty
-        offset = jnp.where((inverse > 0).sum() < len(truth), seen - truth, 0)
-        return (right.T * inverse / self.penalty[:, None]) @ left.T, offset
-
-    def solve(self, x: Array, y: Array, truth: Array, rank: Any) -> Array:
-        matrix, offset = self.operator(x, truth, rank)
-        return matrix @ y + offset
-
-
-def _left_inverse(x: Array) -> Array:
-    q, r = jnp.linalg.qr(x)
-    return solve_triangular(r, q.T)
-
-
-def _pseudo_inverse(x: Array, rank: Any) -> tuple[Array, Array, Array]:
-    """The SVD with its values inverted. Without a known rank, rounding noise marks the end."""
-    left, values, right = jnp.linalg.svd(x, full_matrices=False)
-    if rank is None:
-        rank = (values > 100 * jnp.finfo(x.dtype).eps * values[0]).sum()
-    return left, jnp.where(jnp.arange(len(values)) < rank, 1 / values, 0), right
 
 
 class Problem(NamedTuple):
@@ -118,7 +75,7 @@ class Observed(Record):
             return jnp.linalg.qr(jnp.column_stack([x, y]), mode="r")
 
         def residual_std(x: Array, y: Array) -> Array:
-            left, inverse, _ = _pseudo_inverse(x, None)
+            left, inverse, _ = pseudo_inverse(x, None)
             residuals = y - left @ ((inverse > 0) * (y @ left))
             return jnp.sqrt(residuals @ residuals / (self.samples - (inverse > 0).sum()))
 
