@@ -15,11 +15,11 @@ from .regimes import Accumulate as Accumulate
 from .regimes import Decay as Decay
 from .regimes import FreshReal as FreshReal
 from .regimes import KeepReal as KeepReal
-from .regimes import Power as Power
 from .regimes import Regime as Regime
 from .regimes import Replace as Replace
 from .regimes import Subsample as Subsample
 from .regimes import Window as Window
+from .schedules import Power as Power
 from .study.merging import merge as merge
 from .study.running import run as run
 from .study.running import trajectories as trajectories

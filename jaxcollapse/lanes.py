@@ -36,7 +36,7 @@ def per_seed_factoring(function: Callable[..., Any]) -> Callable[..., Any]:
     return partial(lax.platform_dependent, cpu=in_turn, default=per_seed(function))
 
 
-def redo(doubtful: Array, results: T, function: Callable[..., T], *arrays: Array) -> T:
+def redo(doubtful: Array, results: T, function: Callable[..., T], *arrays: Any) -> T:
     """`results`, with those of the `doubtful` seeds worked out again by a function of one seed."""
 
     def settle(doubt: Array, result: T, seed: Array) -> T:

@@ -20,13 +20,14 @@ from jax import Array
 
 from jaxcollapse.lanes import fold, materialise
 from jaxcollapse.parameters import Record, is_zero, option, parse_number, real, unknown, whole
+from jaxcollapse.schedules import LARGEST_BATCH, Power, name_of, settle
 
-LARGEST_BATCH = 10**9
+_SHARED = "sizes", "_code"
 MOST_ROUNDS = 10**7  # float32 counts batches exactly up to 2²⁴.
 
 
 @singledispatch
-def mix(old: Array, new: Array, share: Any) -> Array:
+def mix(old: Any, new: Any, share: Any) -> Any:
     """`share` of the new and the rest of the old. Rounding cannot make this form drift.
 
     Batches that are not averaged entry by entry register a rule of their own.
@@ -45,6 +46,8 @@ class Regime(Record):
     """
 
     sizes: Callable[[int], int] | None = dataclasses.field(default=None, kw_only=True)
+    _code: str = dataclasses.field(default="", kw_only=True, repr=False)
+    """A digest of a user's methods, so that no cache outlives a change to what they refer to."""
 
     keeps_real: ClassVar[bool] = False
     """Whether round 1's batch is weighed as well as the `recent` ones."""
@@ -105,7 +108,7 @@ class Regime(Record):
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "sizes"}
+        return {name: value for name, value in vars(self).items() if name not in _SHARED}
 
     @property
     def name(self) -> str:
@@ -117,17 +120,18 @@ class Regime(Record):
         texts = [f"{value:.15g}" if isinstance(value, float) else str(value) for value in values]
         label = ":".join([_kind(type(self)), *texts])
         if self.sizes is not None:
-            label += "@" + getattr(self.sizes, "__name__", "schedule").strip("<>")
+            label += "@" + name_of(self.sizes)
         return "replace-multiple" if label == "replace@n" else label
+
+    def settled(self, rounds: int) -> "Regime":
+        """This regime with its schedule evaluated."""
+        return self if self.sizes is None else self.replace(sizes=settle(self.sizes, rounds))
 
     def batch_sizes(self, rounds: int) -> np.ndarray:
         """The size of every round's batch, in units of the real one."""
         sizes = np.ones(rounds)
-        if isinstance(self.sizes, Power):
-            sizes[1:] = self.sizes(np.arange(2.0, rounds + 1))
-        elif self.sizes is not None:
-            check = whole(1, LARGEST_BATCH)
-            sizes[1:] = [check(f"sizes({n})", self.sizes(n)) for n in range(2, rounds + 1)]
+        if self.sizes is not None:
+            sizes[1:] = settle(self.sizes, rounds)(np.arange(2, rounds + 1))
         whole(1, LARGEST_BATCH)(f"the largest batch size of {self.name}", sizes.max())
         return sizes
 
@@ -273,20 +277,6 @@ class FreshReal(Replace):
         return self.share
 
 
-@dataclasses.dataclass(frozen=True)
-class Power:
-    """The schedule whose batch in round n is n to the `exponent` times as large, rounded up."""
-
-    exponent: float
-
-    def __call__(self, round: Any) -> Any:
-        return np.ceil(np.round(round**self.exponent, 9))
-
-    @property
-    def __name__(self) -> str:
-        return "n" if self.exponent == 1 else f"n^{self.exponent:.15g}"
-
-
 def _kind(cls: type) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", cls.__name__).lower()
 
@@ -314,7 +304,7 @@ def parse(regime: "Regime | str", swept: Collection[str] = ()) -> Regime:
         examples = ["window:5", "decay:0.9", "keep-real:0.1", "fresh-real:0.618", "subsample"]
         raise unknown("regime", regime, [*PAPER, *examples])
 
-    template = BUILT_IN[kind](sizes=_parse_schedule(schedule) if has_schedule else None)
+    template = BUILT_IN[kind](sizes=Power.parse(schedule) if has_schedule else None)
     parameter = next(iter(template.parameters), None)
     if value and parameter is None:
         raise ValueError(f"regime {kind} takes no value, got {regime!r}")
@@ -323,11 +313,3 @@ def parse(regime: "Regime | str", swept: Collection[str] = ()) -> Regime:
     if parameter is not None and parameter not in swept:
         raise ValueError(f"regime {kind} needs its {parameter}, as in {template.name}")
     return template
-
-
-def _parse_schedule(text: str) -> Power:
-    base, _, exponent = text.partition("^")
-    if base != "n":
-        raise ValueError(f"a schedule must be @n or @n^power, got {'@' + text!r}")
-    name = "a schedule's power"
-    return Power(real(0, math.log2(LARGEST_BATCH))(name, parse_number(name, exponent or "1")))

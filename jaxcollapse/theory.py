@@ -37,7 +37,8 @@ def growth(regime: Regime | str, rounds: int) -> np.ndarray:
     >>> growth("window:3", 8)[-1].round(6).item()
     2.714363
     """
-    return _variances(parse(regime), _ROUNDS("rounds", rounds), True)
+    rounds = _ROUNDS("rounds", rounds)
+    return _variances(parse(regime).settled(rounds), rounds, True)
 
 
 @lru_cache(maxsize=16)

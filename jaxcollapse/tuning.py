@@ -16,7 +16,8 @@ from jaxcollapse.pools import pool_for
 from jaxcollapse.random import Stream
 from jaxcollapse.regimes import MOST_ROUNDS, Regime, parse
 from jaxcollapse.study.devices import settings, survey
-from jaxcollapse.study.plan import plan, require_memory
+from jaxcollapse.study.memory import require_memory
+from jaxcollapse.study.plan import plan
 from jaxcollapse.study.running import run
 from jaxcollapse.study.seeds import seed_range
 from jaxcollapse.study.sizing import prepare

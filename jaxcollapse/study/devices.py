@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
-import psutil
 
 from jaxcollapse.parameters import unknown
+from jaxcollapse.study.memory import host_memory
 
 _PLATFORMS = ("cpu", "gpu", "tpu")
 
@@ -66,10 +66,6 @@ def survey(device: Any) -> Hardware:
 def cores() -> int:
     """The cores that this process may use, which a batch scheduler may have restricted."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def host_memory() -> int:
-    return int(psutil.virtual_memory().available)
 
 
 @contextlib.contextmanager

@@ -13,6 +13,7 @@ import numpy as np
 from jaxcollapse.study import summary
 from jaxcollapse.study.devices import settings
 from jaxcollapse.study.kernel import Kernel, Tile, compiled
+from jaxcollapse.study.memory import plain_memory_errors
 from jaxcollapse.study.quantiles import Sketch
 from jaxcollapse.study.seeds import Seeds
 from jaxcollapse.study.summary import Tally
@@ -35,10 +36,12 @@ Watch = Callable[[float], object]
 class Job:
     """All that a worker needs to run some cells. A tile is `lanes` consecutive seeds of one."""
 
-    lanes: int = 1
     tiles: int = 1
     """The most tiles in one call."""
-    keeps_values: bool = False
+
+    @property
+    def lanes(self) -> int:
+        return 1
 
     def play(self, tiles: list[Piece], device: Any, watch: Watch) -> tuple[np.ndarray, Any]:
         """Each tile's moments at the recorded rounds, and its values if they are kept."""
@@ -57,7 +60,7 @@ class Job:
                 spans = [tile.seeds for tile in group]
                 own = slice(end, end := end + len(spans))
                 pooled = summary.pool(counts[own], mean[own], squares[own], nonfinite[own])
-                sketch = Sketch.of(_used(tiles[own], values[own])) if self.keeps_values else None
+                sketch = None if values is None else Sketch.of(_used(tiles[own], values[own]))
                 found[cell] = Tally(Seeds.of(spans), *pooled, sketch).merge(found.get(cell))
         return found
 
@@ -74,7 +77,9 @@ class Job:
         ]
         for first in range(0, len(tiles), self.tiles):
             some = tiles[first : first + self.tiles]
-            yield some, *self.play(some, device, watch)
+            with plain_memory_errors():
+                played = self.play(some, device, watch)
+            yield some, *played
 
 
 @dataclass(eq=False, kw_only=True)
@@ -87,11 +92,13 @@ class CompiledJob(Job):
     """Batch sizes, as (leg, segment, round, regime): a long chain is played one leg a call."""
     recorded: np.ndarray
     dtype: str
-    lanes: int
     tiles: int
-    keeps_values: bool
     exclusive: bool
     _placed: dict[Any, Any] = field(default_factory=dict)
+
+    @property
+    def lanes(self) -> int:
+        return self.kernel.lanes
 
     @property
     def _leg(self) -> int:

@@ -1,9 +1,8 @@
 """A request, checked and expanded into grid cells before any work starts."""
 
 import itertools
-import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,9 +12,10 @@ from jaxcollapse.models.base import Model
 from jaxcollapse.models.custom import as_model
 from jaxcollapse.parameters import one_of, real, unknown, whole
 from jaxcollapse.regimes import MOST_ROUNDS, Regime, parse
-from jaxcollapse.study.devices import host_memory
+from jaxcollapse.study.layout import Layout, combinations
+from jaxcollapse.study.memory import require_memory
 from jaxcollapse.study.quantiles import BINS
-from jaxcollapse.study.regime_checks import check_averages, fingerprint
+from jaxcollapse.study.regime_checks import check_averages, fingerprinted
 from jaxcollapse.study.seeds import seed_range
 
 MOST_CELLS = 10**5
@@ -25,55 +25,6 @@ MOST_REGIMES = 64
 class Cell(NamedTuple):
     model: Model
     regimes: list[Regime]
-
-
-@dataclass(frozen=True)
-class Layout:
-    """What a result holds. Tallies can be merged exactly when their layouts agree."""
-
-    model: str
-    parameters: dict[str, Any]
-    """The model's parameters, less the swept ones."""
-    grid: dict[str, list[Any]]
-    metrics: list[str]
-    regimes: list[str]
-    regime_code: dict[str, str]
-    """Fingerprints of the regimes whose names do not define them."""
-    rounds: int
-    recorded: np.ndarray
-    dtype: str
-    quantiles: list[float]
-    baseline: str | None
-
-    @property
-    def baseline_position(self) -> int | None:
-        return None if self.baseline is None else self.regimes.index(self.baseline)
-
-    def cells(self) -> list[dict[str, Any]]:
-        """Every cell's full parameters, the last swept one varying fastest."""
-        return [{**self.parameters, **swept} for swept in _product(self.grid)]
-
-    def cell_keys(self) -> list[str]:
-        return [json.dumps(cell, sort_keys=True) for cell in self.cells()]
-
-    def difference(self, other: "Layout") -> str | None:
-        """The first way, besides cells, in which `other` is a different experiment."""
-        for name in "model", "metrics", "regimes", "rounds", "dtype", "quantiles", "baseline":
-            if getattr(self, name) != getattr(other, name):
-                return f"{name} is {getattr(other, name)}, not {getattr(self, name)}"
-        if self.regime_code != other.regime_code:
-            return f"code or schedule for {', '.join(self.regime_code)} differs"
-        if not np.array_equal(self.recorded, other.recorded):
-            return "recorded rounds differ"
-        for name in {**other.parameters, **other.grid}:
-            for value in other.values(name):
-                if value not in self.values(name):
-                    ours = ", ".join(map(str, self.values(name))) or "unset"
-                    return f"{name} is {value!s:.80}, not {ours:.80}"
-        return None
-
-    def values(self, name: str) -> list[Any]:
-        return self.grid.get(name, [self.parameters[name]] if name in self.parameters else [])
 
 
 @dataclass(frozen=True)
@@ -99,13 +50,12 @@ def plan(
     grid = _checked_grid(grid)
     given = _as_list("regimes", regimes)
     whole(1, MOST_REGIMES)("the number of regimes", len(given))
-    choices = [_Choice.of(regime, grid) for regime in given]
+    choices = [_Choice.of(regime, grid, rounds) for regime in given]
     labels = _distinct("regimes", [choice.label for choice in choices])
     cells, grid = _expand(model, choices, grid)
-    codes = {choice.label: fingerprint(choice.regime, rounds) for choice in choices}
 
     if baseline is not None:
-        baseline = one_of(*labels)("baseline", _Choice.of(baseline, grid).label)
+        baseline = one_of(*labels)("baseline", _Choice.of(baseline, grid, rounds).label)
     levels = [] if quantiles is None else _as_list("quantiles", quantiles)
     layout = Layout(
         model=type(model).__name__,
@@ -115,7 +65,7 @@ def plan(
         grid=grid,
         metrics=list(model.metrics),
         regimes=labels,
-        regime_code={label: code for label, code in codes.items() if code},
+        regime_code={choice.label: code for choice in choices if (code := choice.regime._code)},
         rounds=rounds,
         recorded=_recorded(record, rounds),
         dtype=_dtype(dtype),
@@ -138,8 +88,8 @@ class _Choice(NamedTuple):
     swept: list[str]
 
     @classmethod
-    def of(cls, given: Any, grid: Mapping[str, Any]) -> "_Choice":
-        regime = parse(given, grid)
+    def of(cls, given: Any, grid: Mapping[str, Any], rounds: int) -> "_Choice":
+        regime = fingerprinted(parse(given, grid), rounds)
         names_its_value = isinstance(given, str) and ":" in given
         return cls(regime, [] if names_its_value else [n for n in regime.parameters if n in grid])
 
@@ -165,7 +115,7 @@ def _expand(
     def vary(owner: Any, swept: list[str], values: dict[str, Any]) -> Any:
         return owner.replace(**{name: values[name] for name in swept}) if swept else owner
 
-    varied = [[vary(*owner, values) for owner in owners] for values in _product(grid)]
+    varied = [[vary(*owner, values) for owner in owners] for values in combinations(grid)]
     for regime in {regime for _, *regimes in varied for regime in regimes}:
         check_averages(regime)
 
@@ -179,15 +129,6 @@ def _expand(
             raise ValueError(f"a grid cannot hold None, as {name} does; give the value it means")
         cleaned[name] = _distinct(f"the values of {name}", found)
     return [Cell(model, [r.simplest() for r in regimes]) for model, *regimes in varied], cleaned
-
-
-def require_memory(needed: float, what: str, advice: str, available: int | None = None) -> None:
-    available = host_memory() if available is None else available
-    if needed > available:
-        raise ValueError(
-            f"{what} needs about {needed / 1e9:,.1f} GB of memory, but {available / 1e9:,.1f} GB "
-            f"is available; {advice}"
-        )
 
 
 def _as_list(name: str, values: Any) -> list[Any]:
@@ -211,10 +152,6 @@ def _checked_grid(grid: Any) -> dict[str, list[Any]]:
     lists = {name: _as_list(f"grid[{name!r}]", values) for name, values in (grid or {}).items()}
     whole(1, MOST_CELLS)("the number of grid cells", math.prod(map(len, lists.values())))
     return lists
-
-
-def _product(grid: Mapping[str, Sequence[Any]]) -> Iterable[dict[str, Any]]:
-    return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
 
 
 def _text(value: Any) -> Any:

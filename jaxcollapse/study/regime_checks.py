@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxcollapse.models.base import digest, program_text
-from jaxcollapse.regimes import BUILT_IN, Power, Regime
+from jaxcollapse.regimes import BUILT_IN, Regime
+from jaxcollapse.schedules import Listed
 
 
 def _pooled(regime: Regime, batches: Any, size: Any) -> Any:
@@ -29,12 +30,13 @@ def check_averages(regime: Regime) -> None:
         )
 
 
-def fingerprint(regime: Regime, rounds: int) -> str | None:
-    """A digest of whatever the regime's name does not define."""
+def fingerprinted(regime: Regime, rounds: int) -> Regime:
+    """The regime, settled and marked with a digest of whatever its name does not define."""
+    regime = regime.settled(rounds)
     parts: list[Any] = []
     if type(regime) not in BUILT_IN.values():
         traits = regime.recent, regime.keeps_real, regime.fresh_share, regime.needs_rows
         parts += [program_text(_pooled, regime.replace(sizes=None), jnp.eye(4), 1.0), str(traits)]
-    if regime.sizes is not None and not isinstance(regime.sizes, Power):
+    if isinstance(regime.sizes, Listed):
         parts.append(regime.batch_sizes(rounds))
-    return digest(*parts) if parts else None
+    return regime.replace(_code=digest(*parts)) if parts else regime

@@ -10,7 +10,8 @@ import numpy as np
 import xarray as xr
 
 from jaxcollapse.models.base import Exact
-from jaxcollapse.study.plan import Cell, Layout
+from jaxcollapse.study.layout import Layout
+from jaxcollapse.study.plan import Cell
 from jaxcollapse.study.quantiles import BINS, Sketch
 from jaxcollapse.study.seeds import Seeds
 from jaxcollapse.study.summary import Tally, standard_error

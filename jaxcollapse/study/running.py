@@ -14,7 +14,8 @@ from jaxcollapse.parameters import optional, real, whole
 from jaxcollapse.regimes import PAPER, Regime
 from jaxcollapse.study.devices import Hardware
 from jaxcollapse.study.jobs import Job, Piece
-from jaxcollapse.study.plan import plan, require_memory
+from jaxcollapse.study.memory import require_memory
+from jaxcollapse.study.plan import plan
 from jaxcollapse.study.progress import progress_bar
 from jaxcollapse.study.result import Contents, assemble, attributes, exact_values, no_theory
 from jaxcollapse.study.seeds import Seeds

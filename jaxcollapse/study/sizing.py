@@ -13,10 +13,12 @@ from jax.extend.core import subjaxprs
 from jaxcollapse.chain import Chain
 from jaxcollapse.form import SlowForm
 from jaxcollapse.pools import RowPool, pool_for
+from jaxcollapse.regimes import Regime
 from jaxcollapse.study.devices import Hardware, settings
 from jaxcollapse.study.jobs import CompiledJob, Job
 from jaxcollapse.study.kernel import Kernel, Structure, Tile
-from jaxcollapse.study.plan import Cell, Study, require_memory
+from jaxcollapse.study.memory import require_memory
+from jaxcollapse.study.plan import Cell, Study
 from jaxcollapse.study.stepwise import StepwiseJob
 
 
@@ -125,8 +127,8 @@ def _size(
     _, leg = _divide(layout.rounds, min(affordable, held), burst)
     segments, length = _divide(leg, max(budget.scores / scores, 32), burst)
     legs = math.ceil(layout.rounds / (segments * length))
-    played, regimes = legs * segments * length, study.cells[0].regimes
-    sizes = np.stack([r.next_sizes(layout.rounds, played) for r in regimes], 1, dtype=layout.dtype)
+    played = legs * segments * length
+    sizes = _sizes(tuple(study.cells[0].regimes), layout.rounds, played, layout.dtype)
 
     tiles = budget.call / (work * lanes * layout.rounds)
     if keep_values:
@@ -137,11 +139,15 @@ def _size(
         sizes=sizes.reshape(legs, segments, length, -1),
         recorded=layout.recorded,
         dtype=layout.dtype,
-        lanes=lanes,
-        keeps_values=keep_values,
         tiles=1 if legs > 1 else _power_of_two(min(tiles, _MOST_TILES)),
         exclusive=hardware.platform == "cpu" and any(form.exclusive for form in forms),
     )
+
+
+@lru_cache(maxsize=4)
+def _sizes(regimes: tuple[Regime, ...], rounds: int, played: int, dtype: str) -> np.ndarray:
+    """Batch sizes as (round, regime). A sweep's jobs share them."""
+    return np.stack([regime.next_sizes(rounds, played) for regime in regimes], 1, dtype=dtype)
 
 
 def _divide(rounds: int, longest: float, burst: int) -> tuple[int, int]:

@@ -20,7 +20,8 @@ from jaxcollapse.random import Stream
 from jaxcollapse.study.devices import settings
 from jaxcollapse.study.jobs import Job, Piece, Watch
 from jaxcollapse.study.kernel import moments, with_differences
-from jaxcollapse.study.plan import Cell, Layout
+from jaxcollapse.study.layout import Layout
+from jaxcollapse.study.plan import Cell
 from jaxcollapse.study.store import ROUNDS, SAMPLES, write_atomically
 from jaxcollapse.theory import pooled_batches
 
@@ -41,7 +42,7 @@ class StepwiseJob(Job):
                 ..., layout.recorded - 1, None
             ]
             summary = moments(with_differences(values, layout.baseline_position), jnp.ones(()))
-            return np.asarray(summary)[None], values[None]
+            return np.asarray(summary)[None], values[None] if self.keeps_values else None
 
     def _chain(self, seed: int, position: int, watch: Watch) -> list[list[float]]:
         """One regime's scores, as (round, metric)."""

@@ -16,7 +16,7 @@ import filelock
 import xarray as xr
 
 from jaxcollapse.models.base import digest
-from jaxcollapse.study.plan import Layout
+from jaxcollapse.study.layout import Layout
 from jaxcollapse.study.result import check_format, take_apart
 from jaxcollapse.study.seeds import Seeds
 from jaxcollapse.study.summary import Tally

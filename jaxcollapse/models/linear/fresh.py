@@ -113,7 +113,8 @@ class FreshRows(_Fresh):
     def fit(self, world: Vector, pooled: Any, memory: None, stream: Stream) -> Vector:
         (x, y), weights = pooled
         rank, root = self.source.rank(jnp.count_nonzero(weights)), _root(weights)[:, None]
-        return self.estimator.fit(*materialise((root[:, None] * x, root * y)), world, rank)
+        x, y = materialise((root[:, None] * x, root * y))
+        return self.estimator.fit(x, y, world, rank)
 
 
 def _root(weight: Any) -> Array:

@@ -1,27 +1,21 @@
-"""What all neural models share: their options, their data, and their place in the loop."""
+"""What all neural models share: their options and their data."""
 
 import dataclasses
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, Protocol
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxcollapse.extras import require
-from jaxcollapse.form import Form, SlowForm
+from jaxcollapse.form import Form
 from jaxcollapse.models.base import Model, digest, plain, program_text
 from jaxcollapse.models.table import refuse_fresh_real
 from jaxcollapse.parameters import Check, one_of, option, optional, real, whole
-from jaxcollapse.random import Stream
 from jaxcollapse.regimes import Regime
-
-_MOST_TESTED = 2048
-_SHOWN = 512
-"""How many samples are drawn to measure their diversity."""
 
 
 class Network(Protocol):
@@ -125,103 +119,24 @@ class NeuralModel(Model):
 
     def form(self, regime: Regime, rounds: int) -> Form:
         refuse_fresh_real(regime)
-        require("equinox", "neural")
-        return _Training(lambda share: None, self)
+        return self._training()
 
     def describe(self) -> dict[str, Any]:
         described = {name: plain(getattr(self, name)) for name in self.sweepable()}
         if self.network is not None or self.optimizer is not None:
-            described["code"] = digest(program_text(self._rehearse, jax.random.key(0)))
+            described["code"] = digest(program_text(self._training().rehearse, jax.random.key(0)))
         elif type(self) is NeuralModel:
             self.build(jax.random.key(0))
         return {"data": self.data.digest, **described}
 
-    def _rehearse(self, key: Array) -> Any:
-        """One use of everything that a user supplied."""
+    def _training(self) -> Any:
         require("equinox", "neural")
-        from jaxcollapse.models.neural import trainer
+        from jaxcollapse.models.neural.form import Training
 
-        network, rows = (self.network or self.build)(key), take(self.rows()[0], [0])
-        made = network.generate(take(rows, 0), key)
-        if (shapes := jax.tree.map(np.shape, made)) != jax.tree.map(np.shape, take(rows, 0)):
-            raise ValueError(f"generate must return a row shaped like the data's, got {shapes}")
-        return made, trainer.rehearse(network, self.optimizer, rows, key)
+        return Training(lambda share: None, self)
 
 
 def with_default(name: str, default: Any) -> Any:
     """One of `NeuralModel`'s options, with another default."""
     [field] = [field for field in dataclasses.fields(NeuralModel) if field.name == name]
     return option(default, **field.metadata)
-
-
-class _Fit(NamedTuple):
-    network: Network
-    samples: Any
-
-
-class _Training(SlowForm):
-    """Arrays enter and leave with a seed axis of length 1."""
-
-    model: NeuralModel
-
-    def world(self, stream: Stream | None) -> tuple[Any, Any]:
-        train, test = self.model.rows()
-        return take(train, slice(self.model.samples)), take(test, slice(_MOST_TESTED))
-
-    def real(self, world: Any, noise: Stream, fit: Any) -> Any:
-        return take(world[0], (..., None))
-
-    def sample(self, world: Any, noise: Stream, fit: _Fit, size: Array | None) -> Any:
-        return take(self._apply("generate", fit.network, world[0], noise.keys()[0]), (..., None))
-
-    def remember(self, world: Any, fit: _Fit | None) -> Any:
-        from jaxcollapse.models.neural import trainer
-
-        if not self.model.warm_start:
-            return None
-        return trainer.weights(fit.network if fit else self._build(jax.random.key(0)))
-
-    def fit(self, world: Any, pooled: Any, memory: Any, stream: Stream) -> _Fit:
-        from jaxcollapse.models.neural import trainer
-
-        start, training, showing = jax.random.split(stream.keys()[0], 3)
-        network = self._build(start)
-        if memory is not None and stream.round > 1:
-            network = trainer.with_weights(network, memory)
-        rows, weights = jax.tree.map(np.asarray, pooled)
-        network = trainer.train(
-            self.model, network, take(rows, (..., 0)), weights, training, self.tick
-        )
-        return _Fit(network, self._apply("generate", network, _shown(world), showing))
-
-    def score(self, world: Any, fit: _Fit) -> dict[str, Array]:
-        # The same noise in every round and regime, so that losses differ only by the network.
-        loss = self._apply("loss", fit.network, world[1], jax.random.key(0)).mean(dtype=float)
-        scores = {"test_loss": loss, **self.model.diagnose(fit.samples, _shown(world))}
-        return {name: jnp.full(1, value) for name, value in scores.items()}
-
-    def footprint(self, batches: int) -> int:
-        from jaxcollapse.models.neural import trainer
-
-        weights = jax.eval_shape(lambda key: trainer.weights(self._build(key)), jax.random.key(0))
-        learned, batch = (
-            sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
-            for tree in (weights, self.world(None)[0])
-        )
-        # Weights come with a copy, gradients and two moments; the pool is copied as it grows.
-        return int(5 * learned + 3 * batches * batch)
-
-    def exhibit(self, world: Any, fit: _Fit, stem: Path) -> None:
-        self.model.exhibit(fit.network, fit.samples, _shown(world), stem)
-
-    def _build(self, key: Array) -> Network:
-        return (self.model.network or self.model.build)(key)
-
-    def _apply(self, method: str, network: Network, rows: Any, key: Array) -> Any:
-        from jaxcollapse.models.neural import trainer
-
-        return trainer.apply(method, network, rows, key, self.tick)
-
-
-def _shown(world: Any) -> Any:
-    return take(world[1], slice(_SHOWN))

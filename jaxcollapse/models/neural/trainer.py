@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import equinox as eqx
@@ -37,7 +38,6 @@ def train(
         model.epochs * np.count_nonzero(row_weights) / model.batch_size
     )
     optimizer = model.optimizer or _ADAM
-    rates = np.ones(steps) if model.optimizer else model.learning_rate * _schedule(steps)
     batches = _batches(
         row_weights, model.batch_size, np.random.default_rng(jax.random.key_data(key).tolist())
     )
@@ -47,7 +47,8 @@ def train(
     state = jax.tree.map(lambda array: array.copy(), (learned, optimizer.init(learned), key))
     step, (fixed, static) = _compiled(_step, key), _freeze(rest)
     last = None
-    for rate, batch in zip(rates.tolist(), batches, strict=False):
+    for done, batch in enumerate(islice(batches, steps)):
+        rate = 1.0 if model.optimizer else model.learning_rate * _schedule((done + 0.5) / steps)
         state, loss = step((static, optimizer), state, fixed, take(rows, batch), rate)
         # Staying one step ahead keeps the device busy, and progress and Ctrl-C truthful.
         jax.block_until_ready(last)
@@ -56,9 +57,8 @@ def train(
     return with_weights(network, state[0])
 
 
-def _schedule(steps: int) -> np.ndarray:
-    done = (np.arange(steps) + 0.5) / steps
-    return np.minimum(done / _WARM_UP, 1) * (0.55 + 0.45 * np.cos(np.pi * done))
+def _schedule(done: float) -> float:
+    return min(done / _WARM_UP, 1) * (0.55 + 0.45 * math.cos(math.pi * done))
 
 
 def _batches(weights: np.ndarray, size: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -90,6 +90,12 @@ def _step(static: Any, state: Any, fixed: Any, rows: Any, rate: Any) -> tuple[An
     return (optax.apply_updates(learned, optax.tree.scale(rate, updates)), memory, key), value
 
 
+def activations(network: Network, rows: Any, key: Array) -> list[Array]:
+    """What the backward pass keeps of the forward one."""
+    backward = eqx.filter_vjp(lambda network: _each_row("loss", network, rows, key), network)[1]
+    return jax.tree.leaves(eqx.filter(backward, eqx.is_array))
+
+
 def rehearse(network: Network, optimizer: Any, rows: Any, key: Array) -> Any:
     """One training step, for tracing."""
     optimizer = optimizer or _ADAM
@@ -98,9 +104,9 @@ def rehearse(network: Network, optimizer: Any, rows: Any, key: Array) -> Any:
     return _step((static, optimizer), (learned, optimizer.init(learned), key), fixed, rows, 1.0)
 
 
-def apply(method: str, network: Network, rows: Any, key: Array, tick: Tick) -> Any:
-    """A network's method on every row, in blocks of one size."""
-    size = _ROWS_AT_ONCE.get(_platform(key), 2048)
+def apply(method: str, network: Network, rows: Any, key: Array, batch_size: int, tick: Tick) -> Any:
+    """A network's method on every row, in blocks that need about a training step's memory."""
+    size = min(_ROWS_AT_ONCE.get(_platform(key), 2048), 8 * batch_size)
     total = count(rows)
     call, (arrays, structure) = _compiled(_block, key), _freeze(network)
     parts = []

@@ -1,0 +1,53 @@
+"""How much memory this process can still use, and refusing jobs that need more."""
+
+import contextlib
+import resource
+from collections.abc import Iterator
+from pathlib import Path
+
+import jax
+import psutil
+
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_GROUPS = Path("/sys/fs/cgroup")
+
+
+def host_memory() -> int:
+    """The least that the machine, a container or scheduler, and `ulimit -v` leave."""
+    used = psutil.Process().memory_info()
+    room = [psutil.virtual_memory().available, *(cap - used.rss for cap in _group_caps())]
+    if (cap := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        room.append(cap - used.vms)
+    return int(max(min(room), 0))
+
+
+def _group_caps() -> Iterator[int]:
+    """The limits of this process's control groups and their parents, in either version."""
+    for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
+        _, controller, name = line.split(":", 2)
+        group = Path(name.lstrip("/"))
+        for folder in group, *group.parents:
+            for limit in "memory.max", "memory.limit_in_bytes":
+                with contextlib.suppress(OSError, ValueError):  # Absent, or "max".
+                    yield int((_GROUPS / controller / folder / limit).read_text())
+
+
+def require_memory(needed: float, what: str, advice: str, available: int | None = None) -> None:
+    available = host_memory() if available is None else available
+    if needed > available:
+        raise ValueError(
+            f"{what} needs about {needed / 1e9:,.1f} GB of memory, but {available / 1e9:,.1f} GB "
+            f"is available; {advice}"
+        )
+
+
+@contextlib.contextmanager
+def plain_memory_errors() -> Iterator[None]:
+    """For memory that runs out in spite of the estimates, as when another program takes it."""
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        if "out of memory" not in str(error).lower():
+            raise
+        reason = str(error).partition("\n")[0]
+        raise MemoryError(f"use a smaller chunk or a smaller model: {reason}") from None
