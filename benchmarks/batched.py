@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 F32 = np.float32
 
 
-def _summarise(chain, seeds, block):
+def summarise(chain, seeds, block):
     """`chain(rng, size)` yields one (metric, regime, seed) array a round."""
 
     def moments(start):
@@ -63,7 +63,7 @@ def ridge(dim, samples, penalty, rounds, seeds):
             fits += offset
             yield np.einsum("rds,rds->rs", fits, fits)[None]
 
-    return _summarise(chain, seeds, 40_960 // dim)
+    return summarise(chain, seeds, 40_960 // dim)
 
 
 def minimum_norm(dim, samples, rounds, seeds):
@@ -75,7 +75,7 @@ def minimum_norm(dim, samples, rounds, seeds):
             fits += _shares(n) * (scale * rng.standard_normal((samples, size), F32))
             yield bias + np.einsum("rds,rds->rs", fits, fits)[None]
 
-    return _summarise(chain, seeds, 40_960 // samples)
+    return summarise(chain, seeds, 40_960 // samples)
 
 
 def fresh(dim, samples, rounds, seeds):
@@ -88,7 +88,35 @@ def fresh(dim, samples, rounds, seeds):
             fits += np.linalg.solve(grams, factor @ rng.standard_normal((size, dim, 1), F32))
             yield np.einsum("rsdk,rsdk->rs", fits, fits)[None]
 
-    return _summarise(chain, seeds, 100_000 // dim**2)
+    return summarise(chain, seeds, 100_000 // dim**2)
+
+
+def split(x, y, rng, size):
+    """Each seed's standardised training rows, label last, and the Gram matrix of its test rows."""
+    rows = np.column_stack([np.ones(len(y)), (x - x.mean(0)) / x.std(0), y]).astype(F32)
+    order = rng.permuted(np.tile(np.arange(len(y)), (size, 1)), axis=1)
+    train, test = np.split(rows[order], [round(0.8 * len(y))], axis=1)
+    return train, test.mT @ test / test.shape[1]
+
+
+def table(x, y, rounds, seeds):
+    def chain(rng, size):
+        train, test = split(x, y, rng, size)
+        factor = np.linalg.cholesky(train.mT @ train).mT
+        inverse = np.linalg.inv(factor[:, :-1, :-1])
+        std = factor[:, -1:, -1:] / F32(train.shape[1] - inverse.shape[1]) ** 0.5
+        # In the basis that diagonalises the test loss, each coordinate is a chain of its own.
+        scales, axes = np.linalg.eigh(inverse.mT @ test[:, :-1, :-1] @ inverse)
+        best = np.linalg.solve(test[:, :-1, :-1], test[:, :-1, -1:])
+        least = (test[:, -1:, -1:] - test[:, -1:, :-1] @ best)[:, 0, 0]
+        start = axes.mT @ (factor[:, :-1, -1:] - factor[:, :-1, :-1] @ best)
+        scales, start = np.sqrt(scales).T.copy(), start[..., 0].T
+        fits, scales = np.array([start * scales] * 2), scales * std[:, 0, 0]
+        for n in range(2, rounds + 2):
+            yield least + np.einsum("rds,rds->rs", fits, fits)[None]
+            fits += _shares(n) * (scales * rng.standard_normal(scales.shape, F32))
+
+    return summarise(chain, seeds, 1024)
 
 
 def gaussian(dim, samples, rounds, seeds):
@@ -124,8 +152,8 @@ def gaussian(dim, samples, rounds, seeds):
             yield np.array([error, variances, np.log(variances), distance])
 
     if dim == 1:
-        return _summarise(scalar_chain, seeds, 16_384)
-    return _summarise(chain, seeds, 50_000 // dim**2)
+        return summarise(scalar_chain, seeds, 16_384)
+    return summarise(chain, seeds, 50_000 // dim**2)
 
 
 def categorical(outcomes, samples, rounds, seeds):
@@ -139,7 +167,7 @@ def categorical(outcomes, samples, rounds, seeds):
             distance = np.abs(p - F32(1 / outcomes)).sum(-1) / 2
             yield np.array([1 - np.einsum("rsk,rsk->rs", p, p), (p > 0).sum(-1), entropy, distance])
 
-    return _summarise(chain, seeds, 20_000 // outcomes)
+    return summarise(chain, seeds, 20_000 // outcomes)
 
 
 def logistic(dim, samples, rounds, seeds):
@@ -168,4 +196,4 @@ def logistic(dim, samples, rounds, seeds):
             softplus = np.logaddexp(0, np.linalg.norm(w, axis=-1, keepdims=True) * nodes)
             yield np.array([((w - truth) ** 2).sum(-1), softplus @ masses - slope * w[..., 0]])
 
-    return _summarise(chain, seeds, 100_000 // (dim * samples))
+    return summarise(chain, seeds, 100_000 // (dim * samples))

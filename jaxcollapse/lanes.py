@@ -4,6 +4,7 @@
 across it. So hot code keeps that axis last by hand, and the rest is lifted with `per_seed`.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from itertools import starmap
@@ -50,6 +51,7 @@ def redo(doubtful: Array, results: T, function: Callable[..., T], *arrays: Any) 
 
 
 _UNROLLED = 32
+_LONGEST_SUM = 2048
 
 
 @jax.jit
@@ -105,6 +107,18 @@ def fold(step: Callable[..., T], carry: T, *arrays: Array) -> T:
     return fold_pieces(unrolled, carry, *arrays)
 
 
+def sum_in_blocks(add: Callable[..., T], start: T, *arrays: Array) -> T:
+    """`add(start, *arrays)`, for an `add` that sums rows, with rounding that stays small."""
+    if len(arrays[0]) <= _LONGEST_SUM:
+        return add(start, *arrays)
+
+    def add_block(sums: T, *blocks: Array) -> T:
+        return jax.tree.map(jnp.add, sums, add(jax.tree.map(jnp.zeros_like, sums), *blocks))
+
+    rows = max(_LONGEST_SUM // 4, math.isqrt(len(arrays[0])))
+    return fold_pieces(add_block, start, *arrays, rows=rows)
+
+
 @jax.jit
 def total(*factors: Array, start: Array | None = None) -> Array:
     """The product of `factors`, summed over the first axis."""
@@ -115,7 +129,8 @@ def total(*factors: Array, start: Array | None = None) -> Array:
         return partial_sum + first
 
     shape = jnp.broadcast_shapes(*(factor.shape[1:] for factor in factors))
-    return materialise(fold(add, jnp.zeros(shape) if start is None else start, *factors))
+    start = jnp.zeros(shape) if start is None else start
+    return materialise(sum_in_blocks(partial(fold, add), start, *factors))
 
 
 def sum_lanes(term: Callable[..., Array], *arrays: Array) -> Array:

@@ -9,9 +9,11 @@ from jax import Array, lax
 
 from jaxcollapse.distributions import without_replacement
 from jaxcollapse.lanes import materialise
-from jaxcollapse.parameters import Record
+from jaxcollapse.parameters import Record, whole
 from jaxcollapse.random import Stream
 from jaxcollapse.regimes import Regime, mix
+
+MOST_ROWS = 2**31 - 1  # They are numbered in int32.
 
 Draw = Callable[[Any, Array | None], Any]
 """Samples a batch from the current fit, given noise and a size."""
@@ -62,6 +64,7 @@ class RowPool(Pool):
     def start(self, real: Any) -> Store:
         # Empty slots hold real rows at weight 0, so that no fit meets made-up values.
         copies = self.slots * self.stacks
+        whole(1, MOST_ROWS)("the number of stored rows", copies * len(jax.tree.leaves(real)[0]))
         rows = jax.tree.map(lambda x: jnp.broadcast_to(x, (copies, *x.shape)), real)
         marker = jax.nn.one_hot(self.ring if self.slots > self.ring else 0, self.slots)
         return Store(rows, jnp.ones(self.slots), self.regime.start(marker), jnp.int32(1))

@@ -79,6 +79,8 @@ def _notes(result: xr.Dataset, frame: pd.DataFrame) -> Iterator[str]:
             )
     elif (frame["theory_std"] > 10 * frame["std"]).any():
         yield "stderr comes from theory where the mean rests on seeds too rare to have been drawn"
+    if frame["mean"][frame["metric"] == "separated"].any():
+        yield "a separated seed has no best fit, so its weights are huge; --ridge prevents that"
     if frame["nonfinite"].any():
         yield "nonfinite counts the seeds whose value is inf or NaN; the mean includes them"
     if "stopped" in result.attrs:

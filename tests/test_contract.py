@@ -31,6 +31,7 @@ MORE_FORMS = {
     "labels": jc.LinearRegression(3, 12, method="labels"),
     "ridge": jc.LinearRegression(3, 12, ridge=0.1),
     "fresh": jc.LinearRegression(3, 30, covariates="fresh"),
+    "wide fresh": jc.LinearRegression(3, 2, covariates="fresh"),
     "line": jc.Gaussian(1, 20),
     "large gaussian": jc.Gaussian(70, 100),
 }

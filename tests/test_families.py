@@ -66,6 +66,37 @@ def test_the_gaussian_hits_its_closed_forms():
     assert spread.sel(stat="std") == pytest.approx(spread.sel(stat="theory_std").item(), rel=0.03)
 
 
+def test_pooled_gaussians_have_exact_theory_with_bessel_and_a_temperature():
+    model = jc.Gaussian(1, 20, unbiased=True, temperature=0.9)
+    regimes = ["replace", "window:17", "accumulate@n", "fresh-real:0.3"]
+    result = jc.run(model, regimes, rounds=20, seeds=50_000)
+    for variable in result["variance_ratio"], result["mean_error"]:
+        assert np.isfinite(variable.sel(stat="theory")).all()
+        assert matches_theory(variable)
+    spread = result["mean_error"].sel(regime="replace", round=3)
+    assert spread.sel(stat="std") == pytest.approx(spread.sel(stat="theory_std").item(), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("model", "metric", "early"),
+    [(jc.Gaussian(1, 20), "variance_ratio", 10), (jc.Categorical(3, 10), "diversity", 90)],
+)
+def test_error_bars_stay_honest_after_a_collapse(model, metric, early):
+    options = {"rounds": 2000, "seeds": 4096, "record": [early, 2000]}
+    variable = jc.run(model, "window:2", **options)[metric]
+    first, last = variable[0]
+    assert first.sel(stat="std") == pytest.approx(first.sel(stat="theory_std").item(), rel=0.15)
+    assert last.sel(stat="theory") - last.sel(stat="mean") > 10 * last.sel(stat="std")
+    assert matches_theory(variable)
+
+
+def test_rounding_does_not_tilt_a_hundred_thousand_outcomes():
+    model = jc.Categorical(10**5, 10**9)
+    distance = jc.trajectories(model, "replace", rounds=1, seeds=1)["total_variation"].item()
+    # Half a sum of 10⁵ half-normal errors: its relative standard error is √((π/2 − 1)/10⁵).
+    assert distance == pytest.approx((10**5 / 10**9 / 2 / np.pi) ** 0.5, rel=4 * 0.0024)
+
+
 def test_the_categorical_hits_its_closed_form_and_the_sine_limit():
     model = jc.Categorical(5, 40, "zipf:1")
     diversity = jc.run(model, [*PAPER, "window:3"], rounds=12, seeds=20_000)["diversity"]

@@ -9,6 +9,8 @@ import pytest
 
 import jaxcollapse as jc
 from jaxcollapse.extras import require
+from jaxcollapse.parameters import options
+from jaxcollapse.study import memory
 from jaxcollapse.study.devices import Hardware
 from jaxcollapse.study.plan import plan
 from jaxcollapse.study.sizing import prepare
@@ -26,6 +28,8 @@ from jaxcollapse.study.sizing import prepare
         (jc.LinearRegression, {"weights": [1, 2]}, "weights must list dim=10 numbers, got 2"),
         (jc.LinearRegression, {"dim": 2, "spectrum": [1, 0]}, "spectrum must be positive"),
         (jc.LinearRegression, {"spectrum": "steep"}, "list of numbers or power:exponent"),
+        (jc.LinearRegression, {"dim": 1, "spectrum": [1e-40]}, "from 1e-15 to 1e10"),
+        (jc.LinearRegression, {"dim": 1, "weights": [1e30]}, "largest of the weights"),
         (jc.Gaussian, {"samples": 1}, "samples must be a whole number from 2"),
         (jc.Categorical, {"outcomes": 2, "probabilities": [0.5, 0.6]}, "sum to 1"),
         (jc.LanguageModel, {"data": "absent.txt"}, "data must be an existing path"),
@@ -63,13 +67,50 @@ def test_bad_parameters(family, parameters, message):
         ({"executor": "tcp://127.0.0.1:1"}, "executor must be a Dask client"),
         ({"out": f"{__file__}/below"}, "out must be a writable folder"),
         ({"rounds": 10**7, "grid": {"samples": range(20, 1020)}}, "needs about .* GB of memory"),
-        ({"model": jc.LinearRegression(10**4, 10**9, method="labels")}, "one seed .* needs about"),
+        ({"model": jc.LinearRegression(10**4, 10**12, method="labels")}, "one seed .* needs about"),
+        ({"model": jc.LinearRegression(1, 10**12), "regimes": "subsample"}, "of stored rows"),
+        (
+            {"model": jc.LinearRegression(9, 2, covariates="fresh"), "regimes": "decay:1e-5"},
+            "weigh too little for float32; .* dtype float64",
+        ),
     ],
 )
 def test_bad_requests(change, message, compilations):
     with pytest.raises((ValueError, TypeError), match=message):
         jc.run(**{"model": jc.LinearRegression(), "rounds": 3, "seeds": 3, **change})
     assert "jit(whole)" not in compilations
+
+
+@pytest.mark.parametrize(
+    "family", [jc.LinearRegression, jc.Gaussian, jc.Categorical, jc.LogisticRegression, jc.Window]
+)
+def test_every_option_names_itself_when_it_refuses_nonsense(family):
+    for name in options(family):
+        for value in -1, 1e300, np.nan, "many", [[1]], object(), 1j:
+            with pytest.raises((ValueError, TypeError), match=name):
+                family(**{name: value})
+
+
+def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
+    (tmp_path / "job/step").mkdir(parents=True)
+    (tmp_path / "job/step/memory.max").write_text("max\n")
+    (tmp_path / "job/memory.max").write_text("1000\n")
+    (tmp_path / "membership").write_text("0::/job/step\n")
+    monkeypatch.setattr(memory, "_MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    with pytest.raises(ValueError, match=r"but 0\.0 GB is available"):
+        jc.run(jc.LinearRegression(), rounds=2, seeds=2)
+
+
+def test_memory_that_runs_out_is_a_plain_error():
+    with pytest.raises(MemoryError, match="use a smaller chunk"), memory.plain_memory_errors():
+        np.asarray(jax.numpy.arange(2.0**24)[:, None] * jax.numpy.arange(2.0**24))
+
+
+def test_a_networks_activations_count_as_memory():
+    model = jc.VAE(np.zeros((10, 256, 256)), channels=64, batch_size=10**5)
+    with pytest.raises(ValueError, match=r"one seed .* needs about"):
+        jc.run(model, "replace", rounds=1, seeds=1)
 
 
 def test_trajectories_too_large_for_memory_are_refused():

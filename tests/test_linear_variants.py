@@ -5,6 +5,7 @@ import reference
 from checks import EVERY_REGIME, distance, matches_theory, means_agree
 
 import jaxcollapse as jc
+from jaxcollapse.regimes import parse
 
 REGIMES = [*EVERY_REGIME, "accumulate@n"]
 SPECTRUM, WEIGHTS = np.array([4, 1, 0.5, 0.1, 0.02]), [1, -2, 0, 0.5, 3]
@@ -33,6 +34,19 @@ def test_every_regime_agrees_with_a_row_by_row_simulation(variant, method):
     [theirs] = np.log(reference.simulate(reference.linear, REGIMES, 4, 500, **parameters))
     assert means_agree(ours, theirs)
     assert not means_agree(ours, np.roll(theirs, 1, axis=0))
+
+
+def test_a_wide_fresh_chain_is_the_same_with_rows_as_with_triangles():
+    model = jc.LinearRegression(7, 2, covariates="fresh", spectrum="power:2")
+    regimes = ["accumulate", "decay:0.5@n", "replace-multiple"]
+    assert {type(model.form(parse(regime), 9)).__name__ for regime in regimes} == {"Triangles"}
+    triangles, rows = (
+        jc.trajectories(model.replace(method=method), regimes, rounds=9, seeds=512)["test_error"]
+        for method in ("statistics", "labels")
+    )
+    # From round 8 a growing batch has over 2d rows, and is drawn as a triangle.
+    np.testing.assert_allclose(triangles[:, :7], rows[:, :7], rtol=0.01)
+    assert means_agree(np.log(triangles), np.log(rows))
 
 
 def test_fresh_covariates_hit_their_closed_forms():

@@ -66,7 +66,8 @@ def test_each_network_learns_and_saves_samples(models, name, trivial_loss, files
 
 @pytest.mark.parametrize("name", ["language", "vae", "diffusion"])
 def test_each_network_lowers_for_cuda_and_tpu(models, name):
-    exported = jax.export.export(jax.jit(models[name]._rehearse), platforms=["cuda", "tpu"])(KEY)
+    rehearse = models[name].form(jc.Replace(), 1).rehearse
+    exported = jax.export.export(jax.jit(rehearse), platforms=["cuda", "tpu"])(KEY)
     assert exported.platforms == ("cuda", "tpu")
 
 

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -61,6 +62,36 @@ def test_filters_weigh_batches_as_defined(length, rate, later_sizes):
             pool = regime.add(pool, marker, size)
         found = regime.read(pool)[: len(sizes)]
         np.testing.assert_allclose(found, weights / weights.sum(), atol=1e-6)
+
+
+@pytest.mark.parametrize("length", [17, 40])
+def test_a_long_window_forgets_exactly_and_has_the_right_curve(length):
+    regime, rounds = jc.Window(length), 100
+    markers, coefficients = np.eye(rounds), np.eye(rounds)
+    pool, add, read = regime.start(markers[0]), jax.jit(regime.add), jax.jit(regime.read)
+    variances = []
+    for n in range(1, rounds):
+        inside = (np.arange(rounds) < n) & (np.arange(rounds) >= n - length)
+        np.testing.assert_allclose(read(pool), inside / inside.sum(), rtol=1e-4)
+        pool, fit = add(pool, markers[n], 1.0), coefficients[inside].mean(0)
+        coefficients[n] += fit
+        variances.append(fit @ fit)
+    np.testing.assert_allclose(growth(regime, rounds - 1), variances, rtol=1e-10)
+
+
+def test_a_change_to_what_a_regime_or_schedule_refers_to_is_never_missed():
+    settings = {}
+
+    class Mixed(jc.Regime):
+        def add(self, pool, batch, size):
+            return pool + settings["share"] * (batch - pool)
+
+    regimes = [Mixed(), jc.Replace(sizes=lambda n: settings["size"])]
+    for settings["share"], settings["size"] in (0.5, 2), (0.1, 5):
+        error = jc.run(jc.LinearRegression(), regimes, rounds=2, seeds=4000)["test_error"]
+        expected = np.array([1 + settings["share"] ** 2, 1 + 1 / settings["size"]]) * 10 / 89
+        np.testing.assert_allclose(error.sel(round=2, stat="theory"), expected)
+        assert matches_theory(error)
 
 
 @pytest.mark.parametrize("name", ["window:5", "decay:0.9", "replace-multiple", "accumulate@n^1.5"])

@@ -1,8 +1,8 @@
 """A categorical distribution refitted to its own samples: an outcome that is missed is lost."""
 
+from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -90,15 +90,12 @@ class _Frequencies(Form):
         return 50
 
     def draw(self, stream: Stream, weights: Vector, samples: Any) -> Array:
-        def add(later: Array, weight: Array) -> tuple[Array, Array]:
-            return later + weight, later + weight
-
         def take(left: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
             index, chance = materialise(inputs)
             count = binomial(stream.repeat(index), left[None], chance[None])[0]
             return materialise((left - count, count))
 
-        remaining = lax.scan(add, jnp.zeros_like(weights[0]), weights, reverse=True)[1]
+        remaining = lax.cumsum(materialise(weights), reverse=True)
         chances = jnp.where(weights > 0, weights / remaining, 0)
         start = jnp.full(len(stream.low), samples)
         return lax.scan(take, start, (jnp.arange(len(weights)), chances))[1] / samples
@@ -146,5 +143,5 @@ class _Outcomes(_Frequencies):
         )
 
     def fit(self, world: None, pooled: Any, memory: None, stream: Stream) -> Vector:
-        outcomes, weights = pooled
-        return per_seed(lambda rows: jax.ops.segment_sum(weights, rows, len(self.truth)))(outcomes)
+        outcomes, _ = pooled  # A subsample's rows weigh the same, and counting them is exact.
+        return per_seed(partial(jnp.bincount, length=len(self.truth)))(outcomes) / len(outcomes)

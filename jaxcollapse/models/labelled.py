@@ -17,7 +17,7 @@ class Labelled(NamedTuple):
     @classmethod
     def of(cls, labels: Array) -> "Labelled":
         """One label for each row of X, in order."""
-        numbers = column(len(labels)).astype(np.min_scalar_type(len(labels)))
+        numbers = column(len(labels)).astype(np.uint16 if len(labels) <= 2**16 else np.int32)
         return cls(jnp.broadcast_to(numbers, labels.shape), labels)
 
 

@@ -31,7 +31,7 @@ class LogisticRegression(Model):
     metrics = ("weight_error", "test_loss", "separated")
 
     dim: int = option(5, whole(1, 10_000), "The number of features.")
-    samples: int = option(200, whole(1, 10**8), "The number of samples in a batch.")
+    samples: int = option(1000, whole(1, 10**8), "The number of samples in a batch.")
     signal: float = option(1.0, real(0, 1000), "The length of the true weight vector.")
     ridge: float = option(0.0, real(1e-6, 1e10, or_zero=True), "λ in mean log loss + λ‖w‖².")
 

@@ -1,11 +1,12 @@
 """Newton's method for logistic regression, on every seed at once."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcollapse.lanes import column, fold, fold_pieces, materialise, total
+from jaxcollapse.lanes import column, fold, fold_pieces, materialise, sum_in_blocks, total
 from jaxcollapse.linalg import Matrix, Vector, identity, solve, transpose
 
 _MOST_STEPS = 100
@@ -81,7 +82,7 @@ def _derivatives(x: Matrix, labels: Vector, mass: Vector, weights: Vector) -> tu
 
     bands = [jnp.zeros((dim - edge, min(width, dim - edge), seeds)) for edge in edges]
     empty = jnp.zeros(seeds), jnp.zeros_like(weights), bands
-    loss, descent, bands = fold_pieces(add, empty, x, labels, mass, rows=8)
+    loss, descent, bands = sum_in_blocks(partial(fold_pieces, add, rows=8), empty, x, labels, mass)
     lower = jnp.hstack([jnp.pad(band, ((dim - len(band), 0), (0, 0), (0, 0))) for band in bands])
     return loss, descent, jnp.where(column(dim)[..., None] >= column(dim), lower, transpose(lower))
 

@@ -75,8 +75,8 @@ def plan(
     points = len(cells) * len(layout.metrics) * len(labels) * len(layout.recorded)
     require_memory(
         points * 8 * (40 + 10 * BINS * bool(levels)),
-        f"a result of {len(cells):,} cells × {len(layout.recorded):,} rounds",
-        "record fewer rounds, as with record='log'",
+        f"a result with {points:,} means",
+        "use fewer grid cells, or record fewer rounds, as with record='log'",
     )
     return Study(layout, cells, seed_range(seeds))
 

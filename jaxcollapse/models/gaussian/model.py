@@ -12,7 +12,7 @@ from jaxcollapse.models.gaussian.frames import Factors, Moments
 from jaxcollapse.models.gaussian.line import Line
 from jaxcollapse.models.gaussian.points import Points
 from jaxcollapse.parameters import one_of, option, real, whole
-from jaxcollapse.regimes import Regime
+from jaxcollapse.regimes import Decay, Regime, Window
 
 
 class Gaussian(Model):
@@ -72,8 +72,10 @@ class Gaussian(Model):
 
     def _pooled_theory(self, regime: Regime, rounds: int) -> dict[str, Exact]:
         error, ratio = theory.spreads(regime, rounds, self.samples, self.unbiased, self.temperature)
-        # To first order in 1/samples, pooling scales the noise in a variance as in a regression.
-        noise = theory.growth(regime, rounds) / self.samples if self.temperature == 1 else np.nan
+        noise: Any = np.nan
+        if isinstance(regime, Window | Decay) and self.temperature == 1:
+            # These collapse as replace does. To first order in 1/samples, only the pace differs.
+            noise = theory.growth(regime, rounds) / self.samples
         return {
             "mean_error": Exact(self.dim * error),
             "variance_ratio": self._ratio(np.log(ratio), 2 * noise, -noise),

@@ -21,11 +21,13 @@ class Estimator(Record):
     ridge: float | None
     penalty: Any
     """The norm that is penalised or minimised is ‖penalty · weights‖."""
-    full_rank: bool = False
+    full_rank: bool
+    """Whether every weight is determined, by the rows or by a ridge that is cheap to write out."""
 
     def fit(self, x: Matrix, y: Vector, truth: Vector, rank: Array | None) -> Vector:
         """By the smaller of the two sets of normal equations, or by `operator` where they fail."""
-        fit, inflation = (self._wide if len(x) < len(truth) else self._tall)(x, y, truth)
+        wide = len(x) < len(truth) and not self.full_rank
+        fit, inflation = (self._wide if wide else self._tall)(x, y, truth)
 
         def carefully(x: Array, y: Array, truth: Array, rank: Array | None) -> Array:
             matrix, offset = self.operator(x, truth, rank)
@@ -61,17 +63,23 @@ class Estimator(Record):
 
         It factors X and never XᵀX, whose conditioning float32 cannot hold near T = d.
         """
-        if self.ridge is not None:
+        if self.full_rank:
+            if self.ridge is None:
+                return _left_inverse(x), jnp.zeros_like(truth)
             prior = jnp.sqrt(self.ridge) * self.penalty
             both = _left_inverse(jnp.concatenate([x, jnp.diag(prior)]))
             return both[:, : len(x)], -both[:, len(x) :] @ (prior * truth)
-        if self.full_rank:
-            return _left_inverse(x), jnp.zeros_like(truth)
 
-        left, inverted, right = pseudo_inverse(x / self.penalty, rank)
-        seen = right.T @ ((inverted > 0) * (right @ (truth * self.penalty))) / self.penalty
-        offset = jnp.where((inverted > 0).sum() < len(truth), seen - truth, 0)
-        return (right.T * inverted / self.penalty[:, None]) @ left.T, offset
+        penalty = self.penalty
+        if self.ridge is None and rank is not None:  # Where it cannot matter, it only costs digits.
+            penalty = jnp.where(rank < len(truth), penalty, 1)
+        left, inverted, right = pseudo_inverse(x / penalty, rank)
+        kept = 1.0 * (inverted > 0)
+        if self.ridge is not None:
+            kept /= 1 + self.ridge * inverted**2
+        seen = right.T @ (kept * (right @ (truth * penalty))) / penalty
+        offset = jnp.where((kept == 1).sum() < len(truth), seen - truth, 0)
+        return (right.T * kept * inverted / penalty[:, None]) @ left.T, offset
 
 
 def _diagonal(matrix: Matrix) -> Vector:
@@ -95,4 +103,4 @@ def pseudo_inverse(x: Array, rank: Any) -> tuple[Array, Array, Array]:
     left, values, right = jnp.linalg.svd(x, full_matrices=False)
     if rank is None:
         rank = (values > 100 * jnp.finfo(x.dtype).eps * values[0]).sum()
-    return left, jnp.where(jnp.arange(len(values)) < rank, 1 / values, 0), right
+    return left, jnp.where((jnp.arange(len(values)) < rank) & (values > 0), 1 / values, 0), right

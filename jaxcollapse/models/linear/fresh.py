@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxcollapse.distributions import wishart_factor
 from jaxcollapse.form import Form
-from jaxcollapse.lanes import column, materialise, total
+from jaxcollapse.lanes import materialise, total
 from jaxcollapse.linalg import Matrix, Vector, inner, solve, transpose, triangle
 from jaxcollapse.models.linear.estimator import Estimator
 from jaxcollapse.models.linear.problems import Synthetic
@@ -18,16 +18,32 @@ from jaxcollapse.regimes import mix
 class _Fresh(Form):
     source: Synthetic
     estimator: Estimator
+    precision: int = 32
+    """The fewest bits in a float that can resolve the lightest rows that the fit depends on."""
 
     @property
     def effort(self) -> float:
         return self.source.dim
 
     def world(self, stream: Stream) -> Vector:
-        return self.source.truth(stream)
+        truth = self.source.truth(stream)
+        if self.precision > jnp.finfo(truth.dtype).bits:
+            raise ValueError(
+                f"with samples={self.source.samples} and dim={self.source.dim}, the fit depends on "
+                f"rows that weigh too little for {truth.dtype}; use a less extreme rate or share, "
+                f"more samples{', dtype float64' * (self.precision == 64)} or a ridge"
+            )
+        return truth
 
     def real(self, world: Vector, noise: Any, fit: Vector | None) -> Any:
         return self.sample(world, noise, jnp.zeros_like(world), None)
+
+    def draw_rows(self, noise: Stream, fit: Vector) -> tuple[Matrix, Vector]:
+        x = noise.fork("design").normal(self.source.samples, self.source.dim)
+        return x, self.label(x, fit, noise.fork("labels").normal(self.source.samples))
+
+    def label(self, x: Matrix, fit: Vector, errors: Vector) -> Vector:
+        return total(transpose(x), fit[:, None]) + self.source.noise_std * errors
 
     def score(self, world: Vector, fit: Vector) -> dict[str, Array]:
         return {"test_error": total(fit, fit)}
@@ -43,7 +59,7 @@ class NormalEquations(_Fresh):
     """A batch is XᵀX and Xᵀy over its size, drawn from their joint law without any rows."""
 
     def noise(self, stream: Stream, size: Any = 1.0) -> list[_Design]:
-        samples, dim = size * self.source.samples, self.source.dim
+        samples, dim = size * float(self.source.samples), self.source.dim
         factor = wishart_factor(stream, samples, dim)
         errors = total(factor, stream.fork("labels").normal(dim)[:, None])
         gram, errors = materialise((inner(factor, factor) / samples, errors / samples))
@@ -72,23 +88,35 @@ def _mix_triangles(old: _Triangle, new: _Triangle, share: Any) -> _Triangle:
 
 
 class Triangles(_Fresh):
-    """A batch is a square root of its normal equations, which float32 can hold near T = d."""
+    """A batch is a square root of its normal equations, which float32 can hold near T = d.
+
+    Batches of up to 2d rows are those of `FreshRows`, so a seed is one chain in both forms.
+    """
 
     def real(self, world: Vector, noise: Stream, fit: Vector | None) -> _Triangle:
-        return self.sample(world, noise, jnp.zeros_like(world), jnp.ones(()))
+        rows = _joined(*self.draw_rows(noise, jnp.zeros_like(world)))
+        return self._batch(triangle(rows, jnp.zeros((len(world) + 1, *rows.shape[1:]))), 1.0)
 
     def sample(self, world: Vector, noise: Stream, fit: Vector, size: Array | None) -> _Triangle:
-        dim, samples = (
-            self.source.dim,
-            self.source.samples * (jnp.ones(()) if size is None else size),
-        )
-        x = wishart_factor(noise, samples, dim)
-        errors = (column(dim) < samples) * noise.fork("labels").normal(dim)
-        y = total(transpose(x), fit[:, None]) + self.source.noise_std * errors
-        factor = jnp.pad(jnp.hstack([x, y[:, None]]), ((0, 1), (0, 0), (0, 0)))
-        # A short batch is only ever mixed into a pool, which has no use for its rows of zeros.
-        factor = factor[: self.source.samples] if size is None else factor
-        return _Triangle(materialise(factor / jnp.sqrt(samples)), samples)
+        dim, samples = self.source.dim, self.source.samples
+        if size is None:
+            rows = _joined(*self.draw_rows(noise.repeat(0), fit))
+            # A batch with fewer rows is only ever mixed into a pool, which needs no triangle.
+            return self._batch(triangle(rows) if samples > dim else rows, 1.0)
+
+        def stack(index: Array, factor: Matrix) -> Matrix:
+            return triangle(_joined(*self.draw_rows(noise.repeat(index), fit)), factor)
+
+        many = size * samples > 2 * dim
+        x = wishart_factor(noise, size * samples, dim)
+        whole = _joined(x, self.label(x, fit, noise.fork("labels").normal(dim)))
+        start = many * jnp.pad(whole, ((0, 1), (0, 0), (0, 0)))
+        stacks = jnp.where(many, 0, size).astype(jnp.int32)
+        return self._batch(lax.fori_loop(0, stacks, stack, start), size)
+
+    def _batch(self, factor: Matrix, size: Any) -> _Triangle:
+        rows = jnp.asarray(size * self.source.samples, float)
+        return _Triangle(materialise(factor / jnp.sqrt(rows)), rows)
 
     def fit(self, world: Vector, pooled: _Triangle, memory: None, stream: Stream) -> Vector:
         x, y = materialise((pooled.factor[:-1, :-1], pooled.factor[:-1, -1]))
@@ -105,16 +133,17 @@ class FreshRows(_Fresh):
         return 100 + self.source.dim
 
     def sample(self, world: Vector, noise: Stream, fit: Vector, size: Array | None) -> Any:
-        source = self.source
-        x = noise.fork("design").normal(source.samples, source.dim)
-        errors = source.noise_std * noise.fork("labels").normal(source.samples)
-        return x, total(transpose(x), fit[:, None]) + errors
+        return self.draw_rows(noise, fit)
 
     def fit(self, world: Vector, pooled: Any, memory: None, stream: Stream) -> Vector:
         (x, y), weights = pooled
         rank, root = self.source.rank(jnp.count_nonzero(weights)), _root(weights)[:, None]
         x, y = materialise((root[:, None] * x, root * y))
         return self.estimator.fit(x, y, world, rank)
+
+
+def _joined(x: Matrix, y: Vector) -> Matrix:
+    return materialise(jnp.hstack([x, y[:, None]]))
 
 
 def _root(weight: Any) -> Array:

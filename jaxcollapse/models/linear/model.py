@@ -26,7 +26,7 @@ from jaxcollapse.parameters import (
     real,
     whole,
 )
-from jaxcollapse.regimes import Regime
+from jaxcollapse.regimes import Decay, Regime
 
 _VARIANCE = real(1e-20, 1e20, or_zero=True)
 _METHOD = one_of("statistics", "labels")
@@ -71,11 +71,13 @@ class LinearRegression(Model):
                 raise ValueError(f"{name} must list dim={self.dim} numbers, got {len(values)}")
         if self.spectrum is not None:
             least, most = self.eigenvalues.min(), self.eigenvalues.max()
-            if not 0 < most <= least * _WIDEST_SPECTRUM:
+            if not (1e-15 <= least <= most <= min(1e10, least * _WIDEST_SPECTRUM)):
                 raise ValueError(
-                    f"spectrum must be positive and span a ratio of at most {_WIDEST_SPECTRUM:g}, "
-                    f"got {least:g} to {most:g}"
+                    "spectrum must be positive, from 1e-15 to 1e10, and span a ratio of at most "
+                    f"{_WIDEST_SPECTRUM:g}; got {least:g} to {most:g}"
                 )
+        if self.weights is not None:
+            real(0, 1e10)("the size of the largest of the weights", np.abs(self.weights).max())
 
     @staticmethod
     def from_data(X: Any, y: Any, test: Any = None, **options: Any) -> "TableRegression":
@@ -101,7 +103,8 @@ class LinearRegression(Model):
 
         scale = np.sqrt(self.eigenvalues)
         source = Synthetic(dim, samples, noise_std, scale, self.weights)
-        estimator = Estimator(ridge, 1 / scale, samples >= dim and not regime.needs_rows)
+        repeats_rows = fixed and regime.needs_rows and ridge is None
+        estimator = Estimator(ridge, 1 / scale, samples >= dim and not repeats_rows)
         if fixed and regime.needs_rows:
             return LabelledRows(source, estimator)
         if fixed:
@@ -113,7 +116,19 @@ class LinearRegression(Model):
             return NormalEquations(source, estimator)
         many = samples * theory.pooled_batches(regime, rounds).max() > 2 * dim
         kind = Triangles if statistics and many and regime.only_mixes else FreshRows
-        return kind(source, estimator)
+        return kind(source, estimator, self._precision(regime, rounds))
+
+    def _precision(self, regime: Regime, rounds: int) -> int:
+        """The bits that least squares needs, when it takes several batches to determine w."""
+        shares = [value for value in regime.parameters.values() if isinstance(value, float)]
+        later = min(math.ceil(self.dim / self.samples), rounds) - 1
+        if not (
+            is_zero(self.ridge) and regime.only_mixes and shares and later and 0 < shares[0] < 1
+        ):
+            return 32
+        digits = -math.log10(min(shares[0], 1 - shares[0]))
+        digits = -later * math.log10(shares[0]) if isinstance(regime, Decay) else digits
+        return 32 if digits < 7 else 64 if digits < 24 else 128
 
     def theory(self, regime: Regime, rounds: int) -> dict[str, Exact]:
         return {"test_error": self._exact(regime, rounds)}
@@ -199,9 +214,9 @@ class TableRegression(TableModel):
         noise_std = None if self.noise_var is None else self.noise_var**0.5 / scale
         source = Observed(table, reference, scale, noise_std)
         if is_zero(self.ridge):
-            estimator = Estimator(None, np.ones(len(reference)))
+            estimator = Estimator(None, np.ones(len(reference)), False)
         else:
-            estimator = Estimator(self.ridge, table.penalty)
+            estimator = Estimator(self.ridge, table.penalty, True)
         if regime.needs_rows:
             return LabelledRows(source, estimator)
         compress = self.method == "statistics"

@@ -52,7 +52,7 @@ class Synthetic(Record):
         return Problem(x, self.truth(stream), self.noise_std)
 
     def rank(self, distinct_rows: Any) -> Any:
-        return jnp.minimum(distinct_rows, self.dim)
+        return jnp.minimum(1.0 * distinct_rows, self.dim)
 
     def score(self, problem: Problem, fit: Vector) -> dict[str, Array]:
         return {"test_error": total(fit, fit)}
