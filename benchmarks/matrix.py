@@ -81,7 +81,7 @@ def statistical(folder):
             *rivals("categorical", 40, 150),
         ),
         "logistic": Case(
-            *(Logistic(4, 900), "logistic --dim 4 --samples 900", 100),
+            *(Logistic(4, 900), "logistic --dim 4 --samples 900", 100, 5),
             rival=peer(batched.logistic, 4, 900),
         ),
         "logistic-table": Case(

@@ -43,6 +43,10 @@ def transpose(matrix: Matrix) -> Matrix:
     return matrix.swapaxes(0, 1)
 
 
+def diagonal(matrix: Matrix) -> Vector:
+    return materialise(jnp.diagonal(matrix).T)
+
+
 def inner(left: Matrix, right: Matrix) -> Matrix:
     """leftᵀ · right."""
     if left.shape[1] > _LARGEST_BY_HAND:
@@ -101,13 +105,14 @@ def inverse(matrix: Matrix) -> Matrix:
 def triangle(rows: Matrix, above: Matrix | None = None) -> Matrix:
     """The R of the QR factorisation of `rows`, stacked below the square triangle `above`."""
     size = rows.shape[1]
-    if size > _LARGEST_BY_HAND:
+    if size > _LARGEST_BY_HAND or len(rows) * size > 2 * _LARGEST_BY_HAND**2:
         stacked = rows if above is None else jnp.concatenate([above, rows])
         return per_seed_factoring(lambda a: jnp.linalg.qr(a, mode="r"))(stacked)
 
     def reflect(rest: Matrix, inputs: tuple[Array, Vector]) -> tuple[Matrix, Vector]:
         """The Householder reflection that folds column j of `rest` into row j of the triangle."""
         j, row = inputs
+        row = materialise(jnp.where(_take(row, j) < 0, -row, row))
         line, head = _take(rest, j, axis=1), _take(row, j)
         products = total(line[:, None], rest, start=head * row)
         square = _take(products, j)
@@ -149,13 +154,13 @@ def singular_values(matrix: Matrix) -> Vector:
 
 
 @jax.jit
-def bidiagonal_spectrum(diagonal: Vector, beside: Vector) -> Vector:
+def bidiagonal_spectrum(main: Vector, beside: Vector) -> Vector:
     """Eigenvalues of BᵀB, ascending, from the squared entries of the bidiagonal B.
 
     Bisects on the bits of each answer. Counting by the differential qd recurrence keeps even
     the smallest eigenvalue accurate to a few roundings. The last row of `beside` is unused.
     """
-    info = jnp.finfo(diagonal.dtype)
+    info = jnp.finfo(main.dtype)
     integer = jnp.dtype(f"int{info.bits}")
 
     def count_below(shift: Vector) -> Vector:
@@ -165,12 +170,12 @@ def bidiagonal_spectrum(diagonal: Vector, beside: Vector) -> Vector:
             pivot = jnp.where(pivot == 0, -info.eps * jnp.abs(rest) - info.tiny, pivot)
             return count + (pivot < 0), b * (rest / pivot) - shift
 
-        return fold(step, (jnp.zeros(shift.shape, integer), -shift), diagonal, beside)[0]
+        return fold(step, (jnp.zeros(shift.shape, integer), -shift), main, beside)[0]
 
     def try_bit(bits: Array, bit: Array) -> tuple[Array, None]:
-        shift = lax.bitcast_convert_type(bits | bit, diagonal.dtype)
-        return jnp.where(count_below(shift) <= column(len(diagonal)), bits | bit, bits), None
+        shift = lax.bitcast_convert_type(bits | bit, main.dtype)
+        return jnp.where(count_below(shift) <= column(len(main)), bits | bit, bits), None
 
     highest_first = 1 << jnp.arange(info.bits - 2, -1, -1, dtype=integer)
-    bits = lax.scan(try_bit, jnp.zeros(diagonal.shape, integer), highest_first)[0]
-    return lax.bitcast_convert_type(bits, diagonal.dtype)
+    bits = lax.scan(try_bit, jnp.zeros(main.shape, integer), highest_first)[0]
+    return lax.bitcast_convert_type(bits, main.dtype)

@@ -102,9 +102,11 @@ def test_a_containers_memory_limit_counts(tmp_path, monkeypatch):
         jc.run(jc.LinearRegression(), rounds=2, seeds=2)
 
 
-def test_memory_that_runs_out_is_a_plain_error():
-    with pytest.raises(MemoryError, match="use a smaller chunk"), memory.plain_memory_errors():
-        np.asarray(jax.numpy.arange(2.0**24)[:, None] * jax.numpy.arange(2.0**24))
+def test_memory_that_runs_out_in_spite_of_the_check_is_a_plain_error(monkeypatch):
+    monkeypatch.setattr("jaxcollapse.study.devices.host_memory", lambda: 10**18)
+    model = jc.LinearRegression(10**5, 10**9, covariates="fresh", method="labels")
+    with pytest.raises(MemoryError, match="use a smaller chunk"):
+        jc.run(model, "replace", rounds=1, seeds=1, device="cpu")
 
 
 def test_a_networks_activations_count_as_memory():

@@ -115,7 +115,7 @@ class CompiledJob(Job):
     def _at_once(self, tiles: list[Piece], arrays: Any, platform: str, watch: Watch) -> Any:
         whole = compiled("whole", platform)
         outputs = whole(self.kernel, arrays, self.stack(tiles), len(tiles), self.sizes[0])
-        moments, values = jax.tree.map(lambda output: np.asarray(output)[: len(tiles)], outputs)
+        moments, values = jax.tree.map(lambda output: output[: len(tiles)], _fetch(outputs))
         kept = self._recorded(moments, values, 0)
         watch(sum(len(tile.seeds) for tile in tiles))
         return kept
@@ -125,8 +125,9 @@ class CompiledJob(Job):
         states = compiled("start", platform)(self.kernel, arrays, tile)
         advance, kept = compiled("advance", platform), []
         for done, sizes in zip(count(0, self._leg), self.sizes):
-            states, (moments, values) = advance(self.kernel, arrays, tile, states, done + 1, sizes)
-            kept.append(self._recorded(np.asarray(moments), values, done))
+            states, outputs = advance(self.kernel, arrays, tile, states, done + 1, sizes)
+            moments, values = _fetch(outputs)
+            kept.append(self._recorded(moments, values, done))
             watch(len(tiles[0].seeds) / len(self.sizes))
         moments, values = zip(*kept, strict=True)
         joined = np.concatenate(values, axis=-2)[None] if self.kernel.keep_values else None
@@ -136,7 +137,7 @@ class CompiledJob(Job):
         """The recorded rounds of the leg that follows `done` rounds."""
         ends = self.recorded.searchsorted([done, done + self._leg], side="right")
         rounds = self.recorded[slice(*ends)] - done - 1
-        kept = None if values is None else np.asarray(values).take(rounds, -2)
+        kept = None if values is None else values.take(rounds, -2)
         return moments.take(rounds, -1), kept
 
     def stack(self, tiles: list[Piece]) -> Tile:
@@ -145,6 +146,11 @@ class CompiledJob(Job):
         numbers[: len(tiles)] = [tile.numbers for tile in tiles]
         seeds[: len(tiles)] = [(s.start % 2**32, s.start >> 32, len(s)) for *_, s in tiles]
         return Tile(numbers, seeds)
+
+
+def _fetch(outputs: Any) -> Any:
+    # Waiting first turns a failed allocation into an exception; reading it would abort Python.
+    return jax.tree.map(np.asarray, jax.block_until_ready(outputs))
 
 
 def _used(tiles: Sequence[Piece], values: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from jaxcollapse.lanes import column, materialise, total
 from jaxcollapse.linalg import (
     Matrix,
     cholesky,
+    diagonal,
     identity,
     inner,
     inverse,
@@ -119,4 +120,4 @@ class Moments(Factors):
 
 
 def _log_det(frame: Matrix) -> Array:
-    return 2 * total(jnp.log(jnp.diagonal(frame).T[1:]))
+    return 2 * total(jnp.log(diagonal(frame)[1:]))

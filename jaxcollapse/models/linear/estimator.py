@@ -9,12 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from jaxcollapse.lanes import fold, materialise, redo, total
-from jaxcollapse.linalg import Matrix, Vector, identity, inner, inverse, transpose
+from jaxcollapse.lanes import fold, materialise, per_seed_factoring, redo, total
+from jaxcollapse.linalg import Matrix, Vector, diagonal, identity, inner, inverse, transpose
 from jaxcollapse.parameters import Record
 
 _MOST_INFLATION = 300
-"""Normal equations are trusted while no weight's variance is over this many times its usual."""
 
 
 class Estimator(Record):
@@ -24,45 +23,55 @@ class Estimator(Record):
     full_rank: bool
     """Whether every weight is determined, by the rows or by a ridge that is cheap to write out."""
 
-    def fit(self, x: Matrix, y: Vector, truth: Vector, rank: Array | None) -> Vector:
-        """By the smaller of the two sets of normal equations, or by `operator` where they fail."""
-        wide = len(x) < len(truth) and not self.full_rank
-        fit, inflation = (self._wide if wide else self._tall)(x, y, truth)
+    def fit(self, x: Matrix, y: Vector, truth: Vector, rank: Any) -> Vector:
+        """By the smaller set of normal equations, or by factoring X where those fail."""
 
         def carefully(x: Array, y: Array, truth: Array, rank: Array | None) -> Array:
-            matrix, offset = self.operator(x, truth, rank)
+            matrix, offset = self._factor(x, truth, rank)
             return matrix @ y + offset
 
-        rank = None if rank is None else jnp.broadcast_to(rank, inflation.shape)
-        return redo(~(inflation < _MOST_INFLATION), fit, carefully, x, y, truth, rank)
+        if self._is_wide(x):
+            fit, doubtful = self._combine_rows(x, y, truth)
+        else:
+            inverted, doubtful = self._invert(inner(x, x))
+            fit = total(inverted, (total(x, y[:, None]) - self.prior * truth)[:, None])
+        return redo(doubtful, fit, carefully, x, y, truth, _each(rank, truth))
 
-    def with_prior(self, gram: Matrix, moment: Vector, truth: Vector) -> tuple[Matrix, Vector]:
-        """The normal equations, given XᵀX and Xᵀy."""
-        if self.ridge is None:
-            return gram, moment
-        prior = self.ridge * self.penalty[:, None] ** 2
-        return gram + identity(len(gram)) * prior, moment - prior * truth
+    def operator(self, x: Matrix, truth: Vector, rank: Any) -> tuple[Matrix, Vector]:
+        """(M, offset) such that the fit is M · labels + offset, for an X that stays fixed."""
+        arrays = x, truth, _each(rank, truth)
+        if rank is not None or self.ridge is not None:
+            return per_seed_factoring(self._factor)(*arrays)
+        # The rank is unknown, but nearly always full; and an SVD would cost more than the chain.
+        inverted, doubtful = self._invert(inner(x, x))
+        rough = inner(inverted, transpose(x))
+        # Its error would compound with the rounds, so one Newton step removes it.
+        matrix = 2 * rough - inner(inner(x, transpose(rough)), rough)
+        return redo(doubtful, (matrix, jnp.zeros_like(truth)), self._factor, *arrays)
 
-    def _tall(self, x: Matrix, y: Vector, truth: Vector) -> tuple[Vector, Array]:
-        gram = inner(x, x)
-        system, moment = self.with_prior(gram, total(x, y[:, None]), truth)
-        return _solve(system, moment, total(_diagonal(gram)) / len(gram))
+    @property
+    def prior(self) -> Vector:
+        """What ridge adds to the diagonal of XᵀX."""
+        return (0.0 if self.ridge is None else self.ridge) * self.penalty[:, None] ** 2
 
-    def _wide(self, x: Matrix, y: Vector, truth: Vector) -> tuple[Vector, Array]:
-        """The fit is a combination of the rows."""
+    def _is_wide(self, x: Matrix) -> bool:
+        return len(x) < x.shape[1] and not self.full_rank
+
+    def _invert(self, gram: Matrix) -> tuple[Matrix, Array]:
+        usual = total(diagonal(gram)) / len(gram)
+        return _inverse_or_doubt(gram + identity(len(gram)) * self.prior, usual)
+
+    def _combine_rows(self, x: Matrix, y: Vector, truth: Vector) -> tuple[Vector, Array]:
         columns = materialise(transpose(x / self.penalty[:, None]))
         kernel = inner(columns, columns)
-        lengths = _diagonal(kernel)
+        lengths = diagonal(kernel)
         ridge = jnp.where(lengths > 0, 0 if self.ridge is None else self.ridge, 1)
-        labels = y + total(transpose(x), truth[:, None])
-        shares, inflation = _solve(kernel + identity(len(x)) * ridge, labels, lengths)
-        return total(x, shares[:, None]) / self.penalty[:, None] ** 2 - truth, inflation
+        inverted, doubtful = _inverse_or_doubt(kernel + identity(len(x)) * ridge, lengths)
+        shares = total(inverted, (y + total(transpose(x), truth[:, None]))[:, None])
+        return total(x, shares[:, None]) / self.penalty[:, None] ** 2 - truth, doubtful
 
-    def operator(self, x: Array, truth: Array, rank: Any) -> tuple[Array, Array]:
-        """For one seed, (M, offset) such that the fit is M · labels + offset.
-
-        It factors X and never XᵀX, whose conditioning float32 cannot hold near T = d.
-        """
+    def _factor(self, x: Array, truth: Array, rank: Any) -> tuple[Array, Array]:
+        """One seed's `operator`, from X itself: near T = d, float32 cannot solve with XᵀX."""
         if self.full_rank:
             if self.ridge is None:
                 return _left_inverse(x), jnp.zeros_like(truth)
@@ -82,15 +91,16 @@ class Estimator(Record):
         return (right.T * kept * inverted / penalty[:, None]) @ left.T, offset
 
 
-def _diagonal(matrix: Matrix) -> Vector:
-    return materialise(jnp.diagonal(matrix).T)
-
-
-def _solve(system: Matrix, right: Vector, scale: Array) -> tuple[Vector, Array]:
-    """The solution, and the most that the inverse's diagonal exceeds 1 / `scale` by."""
+def _inverse_or_doubt(system: Matrix, usual: Array) -> tuple[Matrix, Array]:
+    """The inverse, and whether its diagonal is too far above 1 / `usual` for it to be trusted."""
     inverted = inverse(system)
-    inflation = fold(jnp.maximum, jnp.zeros_like(right[0]), jnp.abs(_diagonal(inverted)) * scale)
-    return total(inverted, right[:, None]), materialise(inflation)
+    inflation = jnp.abs(diagonal(inverted)) * usual
+    worst = materialise(fold(jnp.maximum, jnp.zeros_like(inflation[0]), inflation))
+    return inverted, ~(worst < _MOST_INFLATION)
+
+
+def _each(rank: Any, truth: Vector) -> Array | None:
+    return None if rank is None else jnp.broadcast_to(rank, truth.shape[1:])
 
 
 def _left_inverse(x: Array) -> Array:

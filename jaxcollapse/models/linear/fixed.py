@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcollapse.form import Form
-from jaxcollapse.lanes import materialise, per_seed_factoring, total
+from jaxcollapse.lanes import materialise, total
 from jaxcollapse.linalg import Matrix, Vector, transpose
 from jaxcollapse.models.labelled import Labelled, by_row
 from jaxcollapse.models.linear.estimator import Estimator
@@ -45,9 +45,9 @@ class Labels(_Fixed):
         problem = self.source.draw(stream, self.compress)
         root = self.source.samples**-0.5
         rank = self.source.rank(self.source.samples)
-        operator, offset = per_seed_factoring(
-            lambda x, truth: self.estimator.operator(x, truth, rank)
-        )(root * problem.x, problem.truth)
+        operator, offset = self.estimator.operator(
+            materialise(root * problem.x), problem.truth, rank
+        )
         return _World(problem, root * transpose(operator), offset)
 
     def noise(self, stream: Stream) -> list[tuple[Vector, Stream]]:

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jaxcollapse.distributions import wishart_factor
 from jaxcollapse.form import Form
 from jaxcollapse.lanes import materialise, total
-from jaxcollapse.linalg import Matrix, Vector, inner, solve, transpose, triangle
+from jaxcollapse.linalg import Matrix, Vector, identity, inner, solve, transpose, triangle
 from jaxcollapse.models.linear.estimator import Estimator
 from jaxcollapse.models.linear.problems import Synthetic
 from jaxcollapse.random import Stream
@@ -71,7 +71,8 @@ class NormalEquations(_Fresh):
         return materialise(jnp.concatenate([gram, materialise(moment)[None]]))
 
     def fit(self, world: Vector, pooled: Matrix, memory: None, stream: Stream) -> Vector:
-        gram, moment = self.estimator.with_prior(pooled[:-1], pooled[-1], world)
+        prior = self.estimator.prior
+        gram, moment = pooled[:-1] + identity(len(world)) * prior, pooled[-1] - prior * world
         return materialise(solve(gram, moment[:, None])[:, 0])
 
 

@@ -220,7 +220,7 @@ class TableRegression(TableModel):
         if regime.needs_rows:
             return LabelledRows(source, estimator)
         compress = self.method == "statistics"
-        height = min(self.train, len(reference) + 1) if compress else self.train
+        height = len(reference) + 1 if compress else self.train
         return Labels(source, estimator, compress, height)
 
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcollapse.distributions import wishart_factor
-from jaxcollapse.lanes import per_seed_factoring, total
-from jaxcollapse.linalg import Matrix, Vector, transpose
+from jaxcollapse.lanes import materialise, redo, total
+from jaxcollapse.linalg import Matrix, Vector, diagonal, transpose, triangle
 from jaxcollapse.models.linear.estimator import pseudo_inverse
-from jaxcollapse.models.table import Table
+from jaxcollapse.models.table import Rows, Table
 from jaxcollapse.parameters import Record
 from jaxcollapse.random import Stream
 
@@ -71,24 +71,28 @@ class Observed(Record):
         return self.table.train
 
     def draw(self, stream: Stream, compress: bool) -> Problem:
-        def factor(x: Array, y: Array) -> Array:
-            return jnp.linalg.qr(jnp.column_stack([x, y]), mode="r")
-
-        def residual_std(x: Array, y: Array) -> Array:
-            left, inverse, _ = pseudo_inverse(x, None)
-            residuals = y - left @ ((inverse > 0) * (y @ left))
-            return jnp.sqrt(residuals @ residuals / (self.samples - (inverse > 0).sum()))
+        def factor(rows: Rows) -> Matrix:
+            joined = jnp.hstack([rows.x, rows.y[:, None]])
+            return triangle(materialise(joined), jnp.zeros((joined.shape[1], *joined.shape[1:])))
 
         train, test = self.table.split(stream)
-        small = per_seed_factoring(factor)(*train)
+        small = factor(train)
         x, y = (small[:, :-1], small[:, -1]) if compress else train
-        std = self.noise_std
-        if std is None:
-            std = per_seed_factoring(residual_std)(small[:, :-1], small[:, -1])
+        std = self._residual_std(small) if self.noise_std is None else self.noise_std
         truth = jnp.broadcast_to(self.reference[:, None], x.shape[1:])
-        return Problem(
-            x, truth, std, y, transpose(per_seed_factoring(factor)(*test)) / len(test.y) ** 0.5
-        )
+        return Problem(x, truth, std, y, transpose(factor(test)) / len(test.y) ** 0.5)
+
+    def _residual_std(self, factor: Matrix) -> Array:
+        def without_some_columns(factor: Array) -> Array:
+            (left, inverted, _), y = pseudo_inverse(factor[:, :-1], None), factor[:, -1]
+            residuals = y - left @ ((inverted > 0) * (y @ left))
+            return jnp.sqrt(residuals @ residuals / (self.samples - (inverted > 0).sum()))
+
+        # A split can leave a rare column with nothing of its own in the training rows.
+        lengths = jnp.abs(diagonal(factor))
+        doubtful = (lengths[:-1] < 0.01 * self.samples**0.5).any(0)
+        std = lengths[-1] / (self.samples - len(self.reference)) ** 0.5
+        return redo(doubtful, std, without_some_columns, factor)
 
     def rank(self, distinct_rows: Any) -> None:
         return None
