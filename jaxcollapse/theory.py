@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxcollapse import propagation
 from jaxcollapse.parameters import unknown, whole
+from jaxcollapse.regime_checks import check_regime
 from jaxcollapse.regimes import MOST_ROUNDS, PAPER, Accumulate, Regime, parse
 
 _ROUNDS = whole(1, MOST_ROUNDS)
@@ -107,4 +108,5 @@ def pooled_batches(regime: Regime, rounds: int) -> np.ndarray:
 def _variances(regime: Regime, rounds: int, refit: bool) -> np.ndarray:
     if regime.needs_rows:
         return np.broadcast_to(np.nan, rounds)
+    check_regime(regime)
     return propagation.fit_variances(regime, rounds, refit)

@@ -115,7 +115,8 @@ def optimize(
         value, streams = jnp.full((), start, float), Stream.of(tuning)[:2]
         memory = adam.init(value)
         for _ in range(steps):
-            gradient = slope(value, streams)
+            # Just inside the bounds, because rows at weight 0 have no slope.
+            gradient = slope(jnp.clip(value, low + 1e-4, high - 1e-4), streams)
             if not jnp.isfinite(gradient):
                 raise ValueError(f"the error has no finite gradient in {name}; sweep it instead")
             update, memory = adam.update(gradient, memory)

@@ -71,7 +71,7 @@ def test_bad_parameters(family, parameters, message):
         ({"model": jc.LinearRegression(1, 10**12), "regimes": "subsample"}, "of stored rows"),
         (
             {"model": jc.LinearRegression(9, 2, covariates="fresh"), "regimes": "decay:1e-5"},
-            "weigh too little for float32; .* dtype float64",
+            "too uneven for float32; use dtype float64",
         ),
     ],
 )

@@ -120,6 +120,18 @@ def test_gradients_match_finite_differences(method):
         np.testing.assert_allclose(jax.grad(error)(point), np.array(slopes), rtol=1e-5)
 
 
+def test_gradients_pass_through_subsamples_that_miss_rows():
+    @jax.jit
+    def error(noise_var):
+        model = jc.LinearRegression(3, 5, noise_var)
+        return jc.simulate(model, "subsample", rounds=3, seeds=16)[-1].mean()
+
+    with jax.enable_x64(True):
+        slope = (error(1 + 1e-6) - error(1 - 1e-6)) / 2e-6
+        for differentiate in jax.grad, jax.jacfwd:
+            np.testing.assert_allclose(differentiate(error)(1.0), slope, rtol=1e-5)
+
+
 def test_optimize_finds_the_golden_share_and_reports_on_unseen_seeds():
     best = jc.optimize(jc.LinearRegression(), "fresh-real", rounds=20)
     assert best.value == pytest.approx(0.618, abs=0.01)

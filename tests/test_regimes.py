@@ -131,6 +131,26 @@ def test_a_regime_that_is_not_an_average_is_refused():
         jc.run(jc.LinearRegression(), Total(), rounds=3, seeds=3)
 
 
+def test_a_regime_whose_batches_cannot_be_told_from_its_weights_is_refused():
+    class Trailing(jc.Regime):
+        def start(self, real):
+            return jnp.stack([real, real], -1)
+
+        def add(self, pool, batch, size):
+            return jnp.stack([pool[..., 1], batch], -1)
+
+        def read(self, pool):
+            return pool.mean(-1)
+
+    class Counting(jc.Accumulate):
+        def start(self, real):
+            return real, jnp.ones_like(real)
+
+    for regime in Trailing(), Counting():
+        with pytest.raises(ValueError, match="must stack batches along leading axes"):
+            growth(regime, 3)
+
+
 def test_a_value_in_a_name_is_not_swept_and_a_users_values_are_cleaned_and_checked():
     request = {"model": jc.LinearRegression(), "rounds": 2, "seeds": 2}
     result = jc.run(

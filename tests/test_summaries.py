@@ -116,3 +116,6 @@ def test_a_mean_that_rests_on_unseen_seeds_is_not_called_precise():
     result = jc.run(jc.Categorical(samples=5), "replace", **options)
     assert result.attrs["stopped"] == "seeds spent"
     assert result["diversity"].sel(stat="theory").item() == pytest.approx(0.9 * 0.8**200, 1e-9, 0)
+    lopsided = jc.Categorical(2, 10, [1 - 1e-7, 1e-7])
+    result = jc.run(lopsided, "replace", **{**options, "rounds": 2})
+    assert result.attrs["stopped"] == "seeds spent"

@@ -119,3 +119,16 @@ def test_text_can_be_left_out_or_be_a_two_class_target(tmp_path):
     (tmp_path / "t.csv").write_text("name,a,sick\nAl,1,Yes\nBo,2,no\nCy,3,yes\n")
     features, labels = read_table(tmp_path / "t.csv", "sick", ignore=["name"], classes=True)
     assert (features.tolist(), labels.tolist()) == ([[1], [2], [3]], [1, 0, 1])
+
+
+@pytest.mark.parametrize("ridge", [0, 1e-8])
+def test_columns_that_a_split_or_a_subsample_misses_are_safe_in_float32(ridge):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.standard_normal((60, 2)), np.eye(60)[:, :3]])
+    model = jc.LinearRegression.from_data(X, X[:, 0] + rng.standard_normal(60), ridge=ridge)
+    options = {"regimes": ["keep-real:1", "subsample"], "rounds": 2, "seeds": 64}
+    single, double = (
+        jc.trajectories(model, dtype=dtype, **options)["test_loss"]
+        for dtype in ("float32", "float64")
+    )
+    np.testing.assert_allclose(single, double, rtol=2e-3)

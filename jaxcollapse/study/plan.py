@@ -11,11 +11,12 @@ import numpy as np
 from jaxcollapse.models.base import Model
 from jaxcollapse.models.custom import as_model
 from jaxcollapse.parameters import one_of, real, unknown, whole
+from jaxcollapse.regime_checks import check_regime
 from jaxcollapse.regimes import MOST_ROUNDS, Regime, parse
+from jaxcollapse.study.fingerprint import fingerprinted
 from jaxcollapse.study.layout import Layout, combinations
 from jaxcollapse.study.memory import require_memory
 from jaxcollapse.study.quantiles import BINS
-from jaxcollapse.study.regime_checks import check_averages, fingerprinted
 from jaxcollapse.study.seeds import seed_range
 
 MOST_CELLS = 10**5
@@ -117,7 +118,7 @@ def _expand(
 
     varied = [[vary(*owner, values) for owner in owners] for values in combinations(grid)]
     for regime in {regime for _, *regimes in varied for regime in regimes}:
-        check_averages(regime)
+        check_regime(regime)
 
     cleaned, stride = {}, len(varied)
     for name, values in grid.items():

@@ -192,9 +192,11 @@ def _stages(seeds: range) -> Iterator[range]:
 
 def _is_precise(tally: Tally | None, exact: np.ndarray, rel_stderr: float | None) -> bool:
     assert tally is not None
-    own = np.s_[:, : exact.shape[2]]
-    stderr = standard_error(tally.std[own], exact[1], np.array(len(tally.seeds)))
-    return bool((stderr <= rel_stderr * np.abs(tally.mean[own])).all())
+    (theory, theory_std), own = exact, np.s_[:, : exact.shape[2]]
+    stderr = standard_error(tally.std[own], theory_std, np.array(len(tally.seeds)))
+    # If every seed so far gave 0 but the true mean is not 0, it rests on seeds yet to come.
+    unseen = (tally.mean[own] == 0) & (np.abs(theory) > 0)
+    return bool(((stderr <= rel_stderr * np.abs(tally.mean[own])) & ~unseen).all())
 
 
 def _missing(

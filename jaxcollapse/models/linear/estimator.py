@@ -40,14 +40,17 @@ class Estimator(Record):
     def operator(self, x: Matrix, truth: Vector, rank: Any) -> tuple[Matrix, Vector]:
         """(M, offset) such that the fit is M · labels + offset, for an X that stays fixed."""
         arrays = x, truth, _each(rank, truth)
-        if rank is not None or self.ridge is not None:
+        if rank is not None:
             return per_seed_factoring(self._factor)(*arrays)
-        # The rank is unknown, but nearly always full; and an SVD would cost more than the chain.
+        # An unknown rank is nearly always full, and an SVD would cost more than the chain.
         inverted, doubtful = self._invert(inner(x, x))
         rough = inner(inverted, transpose(x))
         # Its error would compound with the rounds, so one Newton step removes it.
-        matrix = 2 * rough - inner(inner(x, transpose(rough)), rough)
-        return redo(doubtful, (matrix, jnp.zeros_like(truth)), self._factor, *arrays)
+        step = (
+            2 * identity(len(truth)) - inner(x, transpose(rough)) - inverted * self.prior[:, None]
+        )
+        offset = -total(step, total(inverted, (self.prior * truth)[:, None])[:, None])
+        return redo(doubtful, (inner(step, rough), offset), self._factor, *arrays)
 
     @property
     def prior(self) -> Vector:
@@ -77,7 +80,11 @@ class Estimator(Record):
                 return _left_inverse(x), jnp.zeros_like(truth)
             prior = jnp.sqrt(self.ridge) * self.penalty
             both = _left_inverse(jnp.concatenate([x, jnp.diag(prior)]))
-            return both[:, : len(x)], -both[:, len(x) :] @ (prior * truth)
+            matrix, offset = both[:, : len(x)], -both[:, len(x) :] @ (prior * truth)
+            if rank is None:  # A weak ridge would let rounding in X fit what X cannot reach.
+                left, inverted, _ = pseudo_inverse(x, None)
+                matrix = matrix @ (left * (inverted > 0)) @ left.T
+            return matrix, offset
 
         penalty = self.penalty
         if self.ridge is None and rank is not None:  # Where it cannot matter, it only costs digits.

@@ -97,8 +97,8 @@ class LabelledRows(_Fixed):
 
     def fit(self, world: Problem, pooled: Any, memory: None, stream: Stream) -> Vector:
         weights, labels = by_row(pooled, self.source.samples)
-        root = jnp.sqrt(weights)
-        x, y = materialise((root[:, None] * world.x, root * labels))
+        root = jnp.sqrt(lax.stop_gradient(weights))  # Its slope at 0 would be NaN.
+        x, y = materialise(root[:, None] * lax.stop_gradient(world.x)), materialise(root * labels)
         rank = self.source.rank(jnp.count_nonzero(weights, axis=0))
         return self.estimator.fit(x, y, world.truth, rank)
 

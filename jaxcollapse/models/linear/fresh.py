@@ -14,12 +14,13 @@ from jaxcollapse.models.linear.problems import Synthetic
 from jaxcollapse.random import Stream
 from jaxcollapse.regimes import mix
 
+TOO_UNEVEN = "with fewer samples than dim and no ridge, this regime's weights are too uneven for"
+
 
 class _Fresh(Form):
     source: Synthetic
     estimator: Estimator
-    precision: int = 32
-    """The fewest bits in a float that can resolve the lightest rows that the fit depends on."""
+    needs_float64: bool = False
 
     @property
     def effort(self) -> float:
@@ -27,12 +28,8 @@ class _Fresh(Form):
 
     def world(self, stream: Stream) -> Vector:
         truth = self.source.truth(stream)
-        if self.precision > jnp.finfo(truth.dtype).bits:
-            raise ValueError(
-                f"with samples={self.source.samples} and dim={self.source.dim}, the fit depends on "
-                f"rows that weigh too little for {truth.dtype}; use a less extreme rate or share, "
-                f"more samples{', dtype float64' * (self.precision == 64)} or a ridge"
-            )
+        if self.needs_float64 and truth.dtype != jnp.float64:
+            raise ValueError(f"{TOO_UNEVEN} float32; use dtype float64")
         return truth
 
     def real(self, world: Vector, noise: Any, fit: Vector | None) -> Any:
@@ -102,7 +99,7 @@ class Triangles(_Fresh):
         dim, samples = self.source.dim, self.source.samples
         if size is None:
             rows = _joined(*self.draw_rows(noise.repeat(0), fit))
-            # A batch with fewer rows is only ever mixed into a pool, which needs no triangle.
+            # Only accumulating regimes reach 2d rows with so few, and `mix` takes any rows.
             return self._batch(triangle(rows) if samples > dim else rows, 1.0)
 
         def stack(index: Array, factor: Matrix) -> Matrix:
@@ -111,7 +108,7 @@ class Triangles(_Fresh):
         many = size * samples > 2 * dim
         x = wishart_factor(noise, size * samples, dim)
         whole = _joined(x, self.label(x, fit, noise.fork("labels").normal(dim)))
-        start = many * jnp.pad(whole, ((0, 1), (0, 0), (0, 0)))
+        start = jnp.where(many, jnp.pad(whole, ((0, 1), (0, 0), (0, 0))), 0)
         stacks = jnp.where(many, 0, size).astype(jnp.int32)
         return self._batch(lax.fori_loop(0, stacks, stack, start), size)
 

@@ -11,7 +11,7 @@ from jaxcollapse.form import Form
 from jaxcollapse.models.base import Exact, Model
 from jaxcollapse.models.linear.estimator import Estimator
 from jaxcollapse.models.linear.fixed import LabelledRows, Labels
-from jaxcollapse.models.linear.fresh import FreshRows, NormalEquations, Triangles
+from jaxcollapse.models.linear.fresh import TOO_UNEVEN, FreshRows, NormalEquations, Triangles
 from jaxcollapse.models.linear.problems import Observed, Synthetic
 from jaxcollapse.models.linear.spectral import LeastSquares, Ridge
 from jaxcollapse.models.table import Data, TableModel
@@ -26,7 +26,7 @@ from jaxcollapse.parameters import (
     real,
     whole,
 )
-from jaxcollapse.regimes import Decay, Regime
+from jaxcollapse.regimes import Decay, FreshReal, KeepReal, Regime
 
 _VARIANCE = real(1e-20, 1e20, or_zero=True)
 _METHOD = one_of("statistics", "labels")
@@ -116,19 +116,20 @@ class LinearRegression(Model):
             return NormalEquations(source, estimator)
         many = samples * theory.pooled_batches(regime, rounds).max() > 2 * dim
         kind = Triangles if statistics and many and regime.only_mixes else FreshRows
-        return kind(source, estimator, self._precision(regime, rounds))
+        digits = self._unevenness(regime, rounds) if ridge is None else 0
+        if digits > 24:
+            raise ValueError(f"{TOO_UNEVEN} any dtype, got {regime.name} and samples={samples}")
+        return kind(source, estimator, needs_float64=digits > 7)
 
-    def _precision(self, regime: Regime, rounds: int) -> int:
-        """The bits that least squares needs, when it takes several batches to determine w."""
-        shares = [value for value in regime.parameters.values() if isinstance(value, float)]
-        later = min(math.ceil(self.dim / self.samples), rounds) - 1
-        if not (
-            is_zero(self.ridge) and regime.only_mixes and shares and later and 0 < shares[0] < 1
-        ):
-            return 32
-        digits = -math.log10(min(shares[0], 1 - shares[0]))
-        digits = -later * math.log10(shares[0]) if isinstance(regime, Decay) else digits
-        return 32 if digits < 7 else 64 if digits < 24 else 128
+    def _unevenness(self, regime: Regime, rounds: int) -> float:
+        """By how many powers of ten the weights differ, among the batches that determine w."""
+        older = min(math.ceil(self.dim / self.samples), rounds) - 1
+        match regime:
+            case Decay(rate=float(rate)) if rate > 0:
+                return -older * math.log10(rate)
+            case KeepReal(share=float(share)) | FreshReal(share=float(share)) if 0 < share < 1:
+                return -min(older, 1) * math.log10(min(share, 1 - share))
+        return 0
 
     def theory(self, regime: Regime, rounds: int) -> dict[str, Exact]:
         return {"test_error": self._exact(regime, rounds)}
