@@ -19,9 +19,15 @@ from jaxcollapse.study.store import Folder
 MODEL = jc.LinearRegression()
 
 
-def start(*words):
+def start(*words, **environment):
     command = [sys.executable, "-m", "jaxcollapse", *map(str, words)]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    return subprocess.Popen(
+        command,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        env=os.environ | environment,
+    )
 
 
 def commands():
@@ -31,6 +37,13 @@ def commands():
         for words in "--help", "run", *families, f"figures --out {out}":
             times = [seconds(start(*words.split()).wait) for _ in range(3)]
             row(f"`jaxcollapse {words.partition(' --out')[0]}`", float(np.median(times)))
+
+        cache = {
+            "JAX_COMPILATION_CACHE_DIR": out,
+            "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        }
+        times = [seconds(start("run", **cache).wait) for _ in range(4)]
+        row("`jaxcollapse run`, with JAX's compilation cache", float(np.median(times[1:])))
 
 
 def memory():
@@ -55,6 +68,10 @@ def overheads():
         whole = seconds(lambda: ours(MODEL, PAPER, 200, out=out)(10**7))
     Folder.checkpoint = checkpoint
     row("Checkpoints, 10⁷ seeds", f"{sum(spent) / whole:.1%}")
+
+    runs = ours(MODEL, PAPER, 200), ours(MODEL, PAPER, 200, quantiles=[0.5])
+    plain, sketched = race(200, *((run, 2**18) for run in runs))
+    row(f"Quantiles ({sketched / plain:.1f} times as long)", f"{1 - plain / sketched:.0%}")
 
     grid = {"samples": range(50, 150), "noise_var": np.linspace(0.1, 1, 10)}
     for seeds, rounds in (1024, 200), (1024, 20), (128, 20):

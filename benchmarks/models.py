@@ -14,7 +14,7 @@ Linear = jc.LinearRegression
 
 def regimes():
     names = ["window:5", "decay:0.9", "keep-real:0.1", "fresh-real:0.618"]
-    sets = [PAPER, ["accumulate"], *([name] for name in names), names]
+    sets = [PAPER, ["accumulate"], *([name] for name in names), names, ["window:200"]]
     times = race(200, *((ours(Linear(), each, 200), 200_000) for each in sets))
     heading("Regimes", "ns a seed-round", "Over the headline job", "The same, a regime")
     for each, time in zip(sets, times, strict=True):
