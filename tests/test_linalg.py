@@ -51,7 +51,7 @@ def test_rounding_does_not_build_up_in_a_long_sum():
 
 
 @pytest.mark.parametrize("ridge", [None, 1e-3])
-@pytest.mark.parametrize("height", [4, 9])
+@pytest.mark.parametrize("height", [4, 7, 9])
 def test_fits_match_least_squares_whatever_rank_each_seed_has(height, ridge):
     rng, dim, seeds = np.random.default_rng(height), 6, 200
     used = rng.random((seeds, height, 1)) < 0.7
@@ -64,6 +64,7 @@ def test_fits_match_least_squares_whatever_rank_each_seed_has(height, ridge):
 
     arrays = seeds_last(x), seeds_last(y[..., 0]), seeds_last(truth[..., 0])
     rank = np.minimum(used.sum((1, 2)), dim)
-    found = jax.jit(Estimator.fit)(Estimator(ridge, penalty, False), *arrays, rank).T
+    fit = jax.jit(Estimator.fit, static_argnums=5)
+    found = fit(Estimator(ridge, penalty, False), *arrays, rank, height < 8).T
     misses = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
     assert misses.max() < 2e-3

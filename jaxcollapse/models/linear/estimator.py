@@ -23,15 +23,19 @@ class Estimator(Record):
     full_rank: bool
     """Whether every weight is determined, by the rows or by a ridge that is cheap to write out."""
 
-    def fit(self, x: Matrix, y: Vector, truth: Vector, rank: Any) -> Vector:
-        """By the smaller set of normal equations, or by factoring X where those fail."""
+    def fit(self, x: Matrix, y: Vector, truth: Vector, rank: Any, wide: bool) -> Vector:
+        """By normal equations, or by factoring X where those fail.
+
+        `wide` says that X usually has fewer distinct rows than columns.
+        """
 
         def carefully(x: Array, y: Array, truth: Array, rank: Array | None) -> Array:
             matrix, offset = self._factor(x, truth, rank)
             return matrix @ y + offset
 
-        if self._is_wide(x):
+        if wide and not self.full_rank and rank is not None:
             fit, doubtful = self._combine_rows(x, y, truth)
+            doubtful |= rank >= len(truth)  # There, a large w* would cancel the fit's digits.
         else:
             inverted, doubtful = self._invert(inner(x, x))
             fit = total(inverted, (total(x, y[:, None]) - self.prior * truth)[:, None])
@@ -56,9 +60,6 @@ class Estimator(Record):
     def prior(self) -> Vector:
         """What ridge adds to the diagonal of XᵀX."""
         return (0.0 if self.ridge is None else self.ridge) * self.penalty[:, None] ** 2
-
-    def _is_wide(self, x: Matrix) -> bool:
-        return len(x) < x.shape[1] and not self.full_rank
 
     def _invert(self, gram: Matrix) -> tuple[Matrix, Array]:
         usual = total(diagonal(gram)) / len(gram)

@@ -100,7 +100,8 @@ class LabelledRows(_Fixed):
         root = jnp.sqrt(lax.stop_gradient(weights))  # Its slope at 0 would be NaN.
         x, y = materialise(root[:, None] * lax.stop_gradient(world.x)), materialise(root * labels)
         rank = self.source.rank(jnp.count_nonzero(weights, axis=0))
-        return self.estimator.fit(x, y, world.truth, rank)
+        # A subsample holds about 63% of the rows of X.
+        return self.estimator.fit(x, y, world.truth, rank, wide=0.7 * len(x) < x.shape[1])
 
     def score(self, world: Problem, fit: Vector) -> dict[str, Array]:
         return self.source.score(world, fit)

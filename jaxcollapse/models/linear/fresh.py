@@ -118,7 +118,7 @@ class Triangles(_Fresh):
 
     def fit(self, world: Vector, pooled: _Triangle, memory: None, stream: Stream) -> Vector:
         x, y = materialise((pooled.factor[:-1, :-1], pooled.factor[:-1, -1]))
-        return self.estimator.fit(x, y, world, self.source.rank(pooled.rank))
+        return self.estimator.fit(x, y, world, self.source.rank(pooled.rank), wide=False)
 
 
 class FreshRows(_Fresh):
@@ -137,7 +137,7 @@ class FreshRows(_Fresh):
         (x, y), weights = pooled
         rank, root = self.source.rank(jnp.count_nonzero(weights)), _root(weights)[:, None]
         x, y = materialise((root[:, None] * x, root * y))
-        return self.estimator.fit(x, y, world, rank)
+        return self.estimator.fit(x, y, world, rank, wide=len(x) < len(world))
 
 
 def _joined(x: Matrix, y: Vector) -> Matrix:
