@@ -47,6 +47,10 @@ def diagonal(matrix: Matrix) -> Vector:
     return materialise(jnp.diagonal(matrix).T)
 
 
+def with_column(matrix: Matrix, last: Vector) -> Matrix:
+    return materialise(jnp.hstack([matrix, last[:, None]]))
+
+
 def inner(left: Matrix, right: Matrix) -> Matrix:
     """leftᵀ · right."""
     if left.shape[1] > _LARGEST_BY_HAND:
@@ -123,6 +127,11 @@ def triangle(rows: Matrix, above: Matrix | None = None) -> Matrix:
 
     above = jnp.zeros((size, *rows.shape[1:])) if above is None else above
     return materialise(lax.scan(reflect, rows, (jnp.arange(size), above))[1])
+
+
+def square_triangle(rows: Matrix) -> Matrix:
+    """A `triangle` that is square, however few the rows."""
+    return triangle(rows, jnp.zeros((rows.shape[1], *rows.shape[1:])))
 
 
 @jax.jit

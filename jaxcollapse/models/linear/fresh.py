@@ -8,7 +8,17 @@ from jax import Array, lax
 from jaxcollapse.distributions import wishart_factor
 from jaxcollapse.form import Form
 from jaxcollapse.lanes import materialise, total
-from jaxcollapse.linalg import Matrix, Vector, identity, inner, solve, transpose, triangle
+from jaxcollapse.linalg import (
+    Matrix,
+    Vector,
+    identity,
+    inner,
+    solve,
+    square_triangle,
+    transpose,
+    triangle,
+    with_column,
+)
 from jaxcollapse.models.linear.estimator import Estimator
 from jaxcollapse.models.linear.problems import Synthetic
 from jaxcollapse.random import Stream
@@ -92,22 +102,22 @@ class Triangles(_Fresh):
     """
 
     def real(self, world: Vector, noise: Stream, fit: Vector | None) -> _Triangle:
-        rows = _joined(*self.draw_rows(noise, jnp.zeros_like(world)))
-        return self._batch(triangle(rows, jnp.zeros((len(world) + 1, *rows.shape[1:]))), 1.0)
+        rows = with_column(*self.draw_rows(noise, jnp.zeros_like(world)))
+        return self._batch(square_triangle(rows), 1.0)
 
     def sample(self, world: Vector, noise: Stream, fit: Vector, size: Array | None) -> _Triangle:
         dim, samples = self.source.dim, self.source.samples
         if size is None:
-            rows = _joined(*self.draw_rows(noise.repeat(0), fit))
+            rows = with_column(*self.draw_rows(noise.repeat(0), fit))
             # Only accumulating regimes reach 2d rows with so few, and `mix` takes any rows.
             return self._batch(triangle(rows) if samples > dim else rows, 1.0)
 
         def stack(index: Array, factor: Matrix) -> Matrix:
-            return triangle(_joined(*self.draw_rows(noise.repeat(index), fit)), factor)
+            return triangle(with_column(*self.draw_rows(noise.repeat(index), fit)), factor)
 
         many = size * samples > 2 * dim
         x = wishart_factor(noise, size * samples, dim)
-        whole = _joined(x, self.label(x, fit, noise.fork("labels").normal(dim)))
+        whole = with_column(x, self.label(x, fit, noise.fork("labels").normal(dim)))
         start = jnp.where(many, jnp.pad(whole, ((0, 1), (0, 0), (0, 0))), 0)
         stacks = jnp.where(many, 0, size).astype(jnp.int32)
         return self._batch(lax.fori_loop(0, stacks, stack, start), size)
@@ -138,10 +148,6 @@ class FreshRows(_Fresh):
         rank, root = self.source.rank(jnp.count_nonzero(weights)), _root(weights)[:, None]
         x, y = materialise((root[:, None] * x, root * y))
         return self.estimator.fit(x, y, world, rank, wide=len(x) < len(world))
-
-
-def _joined(x: Matrix, y: Vector) -> Matrix:
-    return materialise(jnp.hstack([x, y[:, None]]))
 
 
 def _root(weight: Any) -> Array:

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcollapse.distributions import wishart_factor
-from jaxcollapse.lanes import materialise, redo, total
-from jaxcollapse.linalg import Matrix, Vector, diagonal, transpose, triangle
+from jaxcollapse.lanes import redo, total
+from jaxcollapse.linalg import Matrix, Vector, diagonal, square_triangle, transpose, with_column
 from jaxcollapse.models.linear.estimator import pseudo_inverse
 from jaxcollapse.models.table import Rows, Table
 from jaxcollapse.parameters import Record
@@ -72,8 +72,7 @@ class Observed(Record):
 
     def draw(self, stream: Stream, compress: bool) -> Problem:
         def factor(rows: Rows) -> Matrix:
-            joined = jnp.hstack([rows.x, rows.y[:, None]])
-            return triangle(materialise(joined), jnp.zeros((joined.shape[1], *joined.shape[1:])))
+            return square_triangle(with_column(*rows))
 
         train, test = self.table.split(stream)
         small = factor(train)
