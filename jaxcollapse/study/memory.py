@@ -25,6 +25,8 @@ def _group_caps() -> Iterator[int]:
     """The limits of this process's control groups and their parents, in either version."""
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []:
         _, controller, name = line.split(":", 2)
+        if controller and "memory" not in controller:
+            continue
         group = Path(name.lstrip("/"))
         for folder in group, *group.parents:
             for limit in "memory.max", "memory.limit_in_bytes":
